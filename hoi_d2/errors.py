@@ -1,0 +1,24 @@
+"""The error for mistakes that a user can put right."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from hoi_d2 import DETECTRON2_ADVICE
+
+
+class HOIError(ValueError):
+    """Bad input. The message names the cause and the remedy, and needs no traceback."""
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    """Turn a user's mistake, or a file that cannot be used, into one message and exit status 1."""
+    try:
+        yield
+    except (HOIError, OSError) as error:
+        sys.exit(f"Error: {error}")
+    except ModuleNotFoundError as error:
+        if error.name != "detectron2":
+            raise
+        sys.exit(f"Error: {DETECTRON2_ADVICE}")

@@ -1,0 +1,19 @@
+"""Overlap of continuous (x1, y1, x2, y2) boxes held in numpy arrays."""
+
+import numpy as np
+
+
+def box_iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """IoU of two (..., 4) arrays, which broadcast. Empty and NaN boxes overlap nothing."""
+    x1, y1, x2, y2 = (first[..., side] for side in range(4))
+    u1, v1, u2, v2 = (second[..., side] for side in range(4))
+    width = np.minimum(x2, u2) - np.maximum(x1, u1)
+    height = np.minimum(y2, v2) - np.maximum(y1, v1)
+    shared = width * height
+    union = (x2 - x1) * (y2 - y1) + (u2 - u1) * (v2 - v1) - shared
+    return np.divide(shared, union, out=np.zeros_like(shared), where=(width > 0) & (height > 0))
+
+
+def pairwise_iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The (N, M) IoU table of (N, 4) and (M, 4) boxes."""
+    return box_iou(first[:, None], second[None])
