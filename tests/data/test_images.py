@@ -1,0 +1,122 @@
+import struct
+import zlib
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import ExifTags, Image, ImageOps
+
+from hoi_d2.data.images import as_rgb, photo_size, read_photo
+from hoi_d2.errors import HOIError
+
+
+def quadrants():
+    colours = np.array([[[250, 0, 0], [0, 250, 0]], [[0, 0, 250], [250, 250, 0]]], np.uint8)
+    return colours.repeat(32, axis=0).repeat(48, axis=1)
+
+
+def assert_alike(pixels, expected):
+    assert pixels.shape == expected.shape
+    assert pixels.dtype == np.uint8 and pixels.flags.writeable and pixels.flags.c_contiguous
+    assert np.abs(pixels.astype(int) - expected).mean() < 6
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tif", "heic", "avif"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_photos_are_turned_as_a_viewer_turns_them(tmp_path, suffix, orientation):
+    stored = Image.fromarray(quadrants())
+    stored.getexif()[ExifTags.Base.Orientation] = orientation
+    path = tmp_path / f"photo.{suffix}"
+    stored.save(path, exif=stored.getexif().tobytes())
+    shown = ImageOps.exif_transpose(stored)
+
+    assert_alike(read_photo(path), np.array(shown))
+    assert photo_size(path) == shown.size
+    with Image.open(path) as image:
+        assert_alike(as_rgb(image), np.array(shown))
+    if suffix not in ("tif", "heic"):
+        assert_alike(read_photo(path, exif=False), quadrants())
+        assert photo_size(path, exif=False) == stored.size
+
+
+def test_damaged_metadata_does_not_lose_the_photo(tmp_path):
+    Image.fromarray(quadrants()).save(tmp_path / "a.png", exif=b"Exif\0\0nonsense")
+    assert_alike(read_photo(tmp_path / "a.png"), quadrants())
+
+
+@pytest.mark.parametrize(("mode", "name"), [("CMYK", "a.JPG"), ("P", "a.gif"), ("RGBA", "é ?.png")])
+def test_colour_modes(tmp_path, mode, name):
+    Image.fromarray(quadrants()).convert(mode).save(tmp_path / name)
+    assert_alike(read_photo(tmp_path / name), quadrants())
+
+
+@pytest.mark.parametrize("suffix", ["png", "tif", "pgm"])
+def test_sixteen_bits_are_scaled_and_not_clipped(tmp_path, suffix):
+    ramp = np.arange(256)[None]
+    Image.fromarray((ramp * 257).astype(np.uint16)).save(tmp_path / f"ramp.{suffix}")
+    assert np.array_equal(read_photo(tmp_path / f"ramp.{suffix}"), np.dstack([ramp] * 3))
+
+
+def test_colour_hidden_by_alpha_stays_hidden():
+    rgba = np.array([[[255, 0, 0, 0], [255, 0, 0, 255]]], np.uint8)
+    assert as_rgb(rgba).tolist() == [[[255, 255, 255], [255, 0, 0]]]
+
+
+def test_grey_and_reversed_arrays():
+    grey = quadrants()[..., 0]
+    assert_alike(as_rgb(grey), np.dstack([grey] * 3))
+    assert_alike(as_rgb(grey[..., None]), np.dstack([grey] * 3))
+    assert_alike(as_rgb(quadrants()[..., ::-1]), quadrants()[..., ::-1])
+
+
+@pytest.mark.parametrize(
+    ("image", "message"),
+    [
+        (np.zeros((8, 8, 3), np.float32), "uint8"),
+        (np.zeros((3, 8, 8), np.uint8), "height, width, 3"),
+        (np.zeros((0, 8, 3), np.uint8), "no pixels"),
+        (Image.new("F", (2, 2), 300.0), "outside 0..1"),
+        (b"bytes", "not bytes"),
+        ("missing.jpg", "missing.jpg: No such file"),
+    ],
+)
+def test_unclear_input_is_refused(image, message):
+    with pytest.raises(HOIError, match=message):
+        as_rgb(image)
+
+
+def test_a_truncated_file_is_named(tmp_path):
+    path = tmp_path / "cut.jpg"
+    Image.fromarray(quadrants()).save(path)
+    path.write_bytes(path.read_bytes()[:-200])
+    with pytest.raises(HOIError, match=r"cut\.jpg.*truncated"):
+        read_photo(path)
+
+
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+@pytest.mark.parametrize("side", [13_000, 60_000])
+def test_the_pixel_limit_is_applied_from_the_header(tmp_path, side):
+    path = tmp_path / "huge.png"
+    Image.new("L", (1, 1)).save(path)
+    png = path.read_bytes()
+    header = b"IHDR" + struct.pack(">II", side, side) + png[24:29]
+    path.write_bytes(png[:12] + header + struct.pack(">I", zlib.crc32(header)) + png[33:])
+    with pytest.raises(HOIError, match="160 megapixels"):
+        read_photo(path)
+
+
+@pytest.mark.filterwarnings("ignore")
+@given(suffix=st.sampled_from(["jpg", "png", "webp", "gif"]), data=st.data())
+def test_a_damaged_file_gives_a_photo_or_a_named_error(tmp_path_factory, suffix, data):
+    path = tmp_path_factory.getbasetemp() / f"damaged.{suffix}"
+    Image.fromarray(quadrants()).save(path)
+    content = bytearray(path.read_bytes())
+    content[data.draw(st.integers(0, len(content) - 1))] = data.draw(st.integers(0, 255))
+    path.write_bytes(content)
+    try:
+        pixels = read_photo(path)
+    except HOIError as error:
+        assert path.name in str(error)
+    else:
+        assert pixels.shape == (*photo_size(path)[::-1], 3)
