@@ -90,7 +90,7 @@ def test_a_truncated_file_is_named(tmp_path):
     path = tmp_path / "cut.jpg"
     Image.fromarray(quadrants()).save(path)
     path.write_bytes(path.read_bytes()[:-200])
-    with pytest.raises(HOIError, match=r"cut\.jpg.*truncated"):
+    with pytest.raises(HOIError, match=r"cut\.jpg.*[Tt]runcated"):
         read_photo(path)
 
 
