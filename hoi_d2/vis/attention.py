@@ -1,0 +1,68 @@
+"""Views of where a model looked. They need a record made with `attention=True`."""
+
+import cv2
+import numpy as np
+
+from hoi_d2.data.images import ImageLike, as_rgb
+from hoi_d2.errors import HOIError
+from hoi_d2.structures import NO_OBJECT, Attention, HOIRecord
+from hoi_d2.vis.canvas import Canvas, Link
+
+_MAX_LINKS = 12
+_FAINTEST_LINK = 0.02
+
+
+def draw_graph_attention(
+    image: ImageLike, record: HOIRecord, person: int | None = None
+) -> np.ndarray:
+    """
+    Link people to the boxes that they attend to most; the wider the line, the more.
+
+    Args:
+        person: the box row of the one person to show, or None for everybody.
+
+    Returns:
+        A new (H, W, 3) uint8 RGB array.
+    """
+    graph = _attention(record, person).graph
+    rows = np.arange(len(graph))
+    shown = record.classes == record.vocabulary.person if person is None else rows == person
+    weights = np.where(shown[:, None] & (rows[:, None] != rows), graph, 0).ravel()
+    strongest = np.argsort(-weights, kind="stable")[:_MAX_LINKS]
+    links = [
+        Link(*divmod(edge, len(graph)), [("attention", f"{weight:.0%}")], 0.5 + 3 * weight)
+        for edge, weight in zip(strongest.tolist(), weights[strongest].tolist(), strict=True)
+        if weight >= _FAINTEST_LINK
+    ]
+    dimmed = cv2.convertScaleAbs(as_rgb(image), alpha=0.6)
+    return Canvas(dimmed, record).draw(links, rows[shown].tolist())
+
+
+def draw_attention_map(image: ImageLike, record: HOIRecord, person: int) -> np.ndarray:
+    """
+    Light up the parts of the photo that the encoder of one person attends to.
+
+    Args:
+        person: that person's box row.
+
+    Returns:
+        A new (H, W, 3) uint8 RGB array.
+    """
+    maps = _attention(record, person).maps
+    if maps is None:
+        raise HOIError("This model has no attention maps. Draw the graph's attention instead.")
+    rgb = as_rgb(image)
+    levels = cv2.convertScaleAbs(maps[person], alpha=255 / max(float(maps[person].max()), 1e-12))
+    levels = cv2.resize(levels, rgb.shape[1::-1], interpolation=cv2.INTER_CUBIC)
+    heat = cv2.cvtColor(cv2.applyColorMap(levels, cv2.COLORMAP_INFERNO), cv2.COLOR_BGR2RGB)
+    blend = cv2.addWeighted(rgb, 0.5, heat, 0.6, 0)
+    return Canvas(blend, record).draw([Link(person, NO_OBJECT, [])])
+
+
+def _attention(record: HOIRecord, person: int | None) -> Attention:
+    if record.attention is None:
+        raise HOIError("This record holds no attention. Predict with attention=True.")
+    people = np.flatnonzero(record.classes == record.vocabulary.person).tolist()
+    if person is not None and person not in people:
+        raise HOIError(f"Box {person} is not a person. The people are boxes {people}.")
+    return record.attention

@@ -1,0 +1,138 @@
+"""A photo with its record's boxes, and the marks that every view is made of."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from hoi_d2.data.images import ImageLike, as_rgb
+from hoi_d2.structures import NO_OBJECT, HOIRecord
+from hoi_d2.vis.labels import INK, Colour, Row, card, tag
+from hoi_d2.vis.placement import Placement
+from hoi_d2.vis.wording import box_name
+
+# People are warm and things are cool, which also holds for the colour-blind.
+PERSON_COLOURS = [(255, 196, 46), (255, 116, 140), (255, 146, 62), (250, 240, 130), (255, 164, 220)]
+OBJECT_COLOURS = [(56, 214, 255), (72, 232, 190), (130, 170, 255), (178, 160, 255), (170, 232, 255)]
+
+_CROWD = 8
+
+# OpenCV takes positions between pixels as fixed-point numbers.
+_FRACTION_BITS = 4
+
+
+class Link(NamedTuple):
+    """A line between two box rows, with the text of its card. The object may be `NO_OBJECT`."""
+
+    subject: int
+    object: int
+    text: list[Row]
+    weight: float = 1.0
+
+
+class Canvas:
+    """Marks scale with the photo. Where labels compete for room, those listed first get it."""
+
+    def __init__(self, image: ImageLike, record: HOIRecord) -> None:
+        self.pixels = as_rgb(image).copy()
+        self._record = record
+        height, width = self.pixels.shape[:2]
+        self._text_size = max(10, round(min(np.sqrt(width * height), 2 * min(width, height)) / 42))
+        self._stroke = self._text_size / 6.5
+        self._boxes = record.boxes.clip(0, [width, height] * 2)
+        self._is_person = record.classes == record.vocabulary.person
+        self._person_numbers = np.cumsum(self._is_person) - 1
+
+    def draw(self, links: list[Link], bystanders: Iterable[int] = ()) -> np.ndarray:
+        """
+        Args:
+            bystanders: box rows to draw, more faintly, besides those that the links join.
+
+        Returns:
+            (H, W, 3) uint8 RGB.
+        """
+        ends = (row for link in links for row in (link.subject, link.object) if row != NO_OBJECT)
+        linked = dict.fromkeys(ends)
+        others = [row for row in bystanders if row not in linked]
+        for row in others:
+            self._box(row, self._stroke / 2)
+        for row in reversed(linked):
+            self._box(row, self._stroke)
+        for link in reversed(links):
+            self._link(link)
+
+        height, width = self.pixels.shape[:2]
+        placement = Placement(width, height, self._text_size, self._worth_seeing(list(linked)))
+        tag_scale = 0.8 if len(linked) > _CROWD else 0.92
+        labels = [self._tag(row, placement, tag_scale) for row in linked]
+        labels += [self._card(link, placement) for link in links if link.text]
+        labels += [self._tag(row, placement, 0.8) for row in others]
+        for image, (x1, y1, x2, y2) in filter(None, labels):
+            below = Image.fromarray(self.pixels[y1:y2, x1:x2])
+            below.paste(image, mask=image)
+            self.pixels[y1:y2, x1:x2] = below
+        return self.pixels
+
+    def _colour(self, row: int) -> Colour:
+        if not self._is_person[row]:
+            return OBJECT_COLOURS[self._record.classes[row] % len(OBJECT_COLOURS)]
+        tracks = self._record.tracks
+        number = self._person_numbers[row] if tracks is None else tracks[row] - 1
+        return PERSON_COLOURS[number % len(PERSON_COLOURS)]
+
+    def _ends(self, link: Link) -> np.ndarray:
+        """(2, 2) the points that a link joins."""
+        rows = [link.subject, link.subject if link.object == NO_OBJECT else link.object]
+        return self._boxes[rows].reshape(2, 2, 2).mean(axis=1)
+
+    def _worth_seeing(self, rows: list[int]) -> np.ndarray:
+        """(K, 4) where heads usually are, small objects, and the ends of links."""
+        boxes, is_person = self._boxes[rows], self._is_person[rows]
+        centres = np.tile(boxes.reshape(-1, 2, 2).mean(axis=1), 2)
+        sizes = boxes[:, 2:] - boxes[:, :2]
+        heads = boxes + np.tile(sizes, 2) * [0.15, 0, -0.15, -0.7]
+        is_small = sizes.prod(axis=1) < (8 * self._text_size) ** 2
+        dots = centres + np.array([-1, -1, 1, 1]) * self._text_size * 0.7
+        return np.vstack([heads[is_person], boxes[is_small], dots])
+
+    def _line(self, points: np.ndarray, colour: Colour, width: float, *, rim: bool) -> None:
+        fixed = [np.rint((points - 0.5) * 2**_FRACTION_BITS).astype(np.int32)]
+        thickness = max(1, round(width))
+        # A dark rim keeps a bright line visible on a bright photo.
+        strokes = [(INK, thickness + max(1, thickness // 2))] if rim else []
+        for shade, pixels in [*strokes, (colour, thickness)]:
+            cv2.polylines(self.pixels, fixed, False, shade, pixels, cv2.LINE_AA, _FRACTION_BITS)
+
+    def _box(self, row: int, width: float) -> None:
+        corners = self._boxes[row][[[0, 1], [2, 1], [2, 3], [0, 3], [0, 1]]]
+        self._line(np.floor(corners) + 0.5, self._colour(row), width, rim=width >= self._stroke)
+
+    def _link(self, link: Link) -> None:
+        ends = self._ends(link)
+        self._line(ends, self._colour(link.subject), self._stroke * link.weight, rim=True)
+        for point, row in zip(ends, (link.subject, link.object), strict=True):
+            if row != NO_OBJECT:
+                centre = np.rint((point - 0.5) * 2**_FRACTION_BITS).astype(int).tolist()
+                for colour, strokes in (INK, 2.6), (self._colour(row), 1.9):
+                    radius = round(strokes * self._stroke * 2**_FRACTION_BITS)
+                    cv2.circle(self.pixels, centre, radius, colour, -1, cv2.LINE_AA, _FRACTION_BITS)
+
+    def _tag(
+        self, row: int, placement: Placement, scale: float
+    ) -> tuple[Image.Image, np.ndarray] | None:
+        size = max(9, round(self._text_size * scale))
+        image = tag((box_name(self._record, row), ""), self._colour(row), size)
+        place = placement.on_corner(image.size, self._boxes[row])
+        return None if place is None else (image, place)
+
+    def _card(self, link: Link, placement: Placement) -> tuple[Image.Image, np.ndarray] | None:
+        colour, middle = self._colour(link.subject), self._ends(link).mean(axis=0)
+        for rows in link.text, link.text[:1]:
+            image = card(rows, colour, self._text_size)
+            if (place := placement.around(image.size, middle)) is not None:
+                leader = np.stack([middle, middle.clip(place[:2] + 4, place[2:] - 4)])
+                self._line(leader, colour, self._stroke / 2, rim=True)
+                return image, place
+        return None

@@ -1,0 +1,53 @@
+"""A record drawn on its photo. Needs no torch, and is quick enough for video."""
+
+import numpy as np
+
+from hoi_d2.data.images import ImageLike
+from hoi_d2.structures import HOIRecord
+from hoi_d2.vis.canvas import Canvas, Link
+from hoi_d2.vis.labels import Row
+from hoi_d2.vis.wording import is_interaction, verb_name
+
+_MAX_BYSTANDERS = 30
+
+
+def draw_overlay(
+    image: ImageLike,
+    record: HOIRecord,
+    *,
+    max_pairs: int = 20,
+    max_verbs: int = 3,
+    show_no_interaction: bool = False,
+) -> np.ndarray:
+    """
+    Draw people in warm colours, objects in cool ones, and a link with its verbs for each pair.
+
+    Args:
+        image: the photo that `record.boxes` refer to, as a path, PIL image or RGB array.
+        max_pairs, max_verbs: how many of the best-scoring pairs, and verbs of a pair, to draw.
+            Annotations have no scores, and are drawn in full.
+        show_no_interaction: also draw HICO-DET's "no_interaction" pairs.
+
+    Returns:
+        A new (H, W, 3) uint8 RGB array.
+    """
+    if not show_no_interaction:
+        record = record.select_interactions(is_interaction(record))
+    if record.scores is None:
+        max_pairs = max_verbs = len(record)
+    else:
+        record = record.select_interactions(np.argsort(-record.scores, kind="stable"))
+
+    pairs: dict[tuple[int, int], list[Row]] = {}
+    for row, pair in enumerate(zip(record.subjects.tolist(), record.objects.tolist(), strict=True)):
+        if pair not in pairs and len(pairs) < max_pairs:
+            pairs[pair] = []
+        if pair in pairs and len(pairs[pair]) < max_verbs:
+            score = "" if record.scores is None else f"{record.scores[row]:.0%}"
+            pairs[pair].append((verb_name(record.vocabulary, record.actions[row]), score))
+
+    bystanders = np.arange(len(record.boxes))
+    if record.box_scores is not None:
+        bystanders = np.argsort(-record.box_scores, kind="stable")[:_MAX_BYSTANDERS]
+    links = [Link(*pair, text) for pair, text in pairs.items()]
+    return Canvas(image, record).draw(links, bystanders.tolist())

@@ -1,0 +1,27 @@
+"""A record's contents in the words that overlays, tables and summaries show."""
+
+import numpy as np
+
+from hoi_d2.structures import NO_INTERACTION, NO_OBJECT, HOIRecord, Vocabulary
+
+
+def is_interaction(record: HOIRecord) -> np.ndarray:
+    """(T,) false for HICO-DET's "no_interaction", which only evaluation wants."""
+    return record.actions != record.vocabulary.find_action(NO_INTERACTION)
+
+
+def box_name(record: HOIRecord, row: int) -> str:
+    """A box's class, and its track if it has one: "sports ball 3". Empty for `NO_OBJECT`."""
+    if row == NO_OBJECT:
+        return ""
+    name = record.vocabulary.objects[record.classes[row]].replace("_", " ")
+    return name if record.tracks is None else f"{name} {record.tracks[row]}"
+
+
+def verb_name(vocabulary: Vocabulary, action: int) -> str:
+    """The verb, with its role only where it has several: "sit on", but "cut (instr)"."""
+    verb, role = vocabulary.actions[action]
+    name = verb.replace("_", " ")
+    if role and sum(other.verb == verb for other in vocabulary.actions) > 1:
+        return f"{name} ({role})"
+    return name
