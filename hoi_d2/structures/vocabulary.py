@@ -87,6 +87,16 @@ class Vocabulary:
     def find_action(self, verb: str, role: str | None = None) -> int | None:
         return self._action_ids.get(Action(verb, role).key)
 
+    def has_names_of(self, other: "Vocabulary") -> bool:
+        """Whether both list the same objects and actions in the same order, spelling aside."""
+        return self._object_ids == other._object_ids and self._action_ids == other._action_ids
+
+    def ids_in(self, other: "Vocabulary") -> tuple[np.ndarray, np.ndarray]:
+        """Where `other` lists each of these objects and each of these actions, or -1."""
+        objects = [other._object_ids.get(key, -1) for key in self._object_ids]
+        actions = [other._action_ids.get(key, -1) for key in self._action_ids]
+        return np.array(objects, dtype=np.int64), np.array(actions, dtype=np.int64)
+
     @cached_property
     def combination_ids(self) -> np.ndarray:
         """

@@ -1,0 +1,101 @@
+"""The ground truth of one split, whatever file it came from."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from hoi_d2.data.builtin import COCO_PHOTO, hico_unseen, hico_vocabulary
+from hoi_d2.errors import HOIError
+from hoi_d2.structures import HOIRecord, Vocabulary, pairwise_iou
+
+PROTOCOLS = ("hico", "vcoco", "pairs", "hoia")
+SAME_PAIR_OVERLAP = 0.5
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Annotations:
+    """
+    Attributes:
+        records: one for each photo, all in `vocabulary`.
+        protocol: how predictions are scored: "hico", "vcoco" (the official protocol), "hoia", or
+            "pairs" (pair mAP, for V-COCO pair files and users' data).
+        source: the file, for messages.
+        lists_classes: whether the format states its classes. If not, `vocabulary` holds only
+            those that occur, and a model may well know more.
+        coco_ids: by file name, where the format has them.
+        rare, unseen: positions in `vocabulary.combinations` of HICO-DET's rare classes, and of
+            those that a zero-shot split keeps out of training.
+        invisible_objects: by file name, object classes that a photo is labelled with but has no
+            box of. HICO-DET's Known-Object setting counts them.
+    """
+
+    records: list[HOIRecord]
+    vocabulary: Vocabulary
+    protocol: str = "pairs"
+    source: str = "the annotations"
+    lists_classes: bool = True
+    coco_ids: Mapping[str, int] = field(default_factory=dict)
+    rare: Sequence[int] = ()
+    unseen: Sequence[int] = ()
+    invisible_objects: Mapping[str, Sequence[int]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.protocol not in PROTOCOLS:
+            raise HOIError(f"The protocol {self.protocol!r} is not one of {PROTOCOLS}.")
+
+    def __repr__(self) -> str:
+        return f"Annotations({len(self.records)} photos, {self.vocabulary}, {self.protocol!r})"
+
+    def replace(self, **changes: Any) -> Self:
+        return replace(self, **changes)
+
+    @cached_property
+    def exif(self) -> bool:
+        """Whether boxes follow EXIF turns. HICO-DET and COCO were drawn on the stored pixels."""
+        from_coco = all(COCO_PHOTO.search(record.file_name) for record in self.records)
+        return self.protocol not in ("hico", "vcoco") and not from_coco
+
+    @cached_property
+    def image_ids(self) -> list[int]:
+        """For each record its COCO id or, where some photo has none, its position."""
+        ids = []
+        for record in self.records:
+            if record.file_name in self.coco_ids:
+                ids.append(self.coco_ids[record.file_name])
+            elif found := COCO_PHOTO.search(record.file_name):
+                ids.append(int(found[2]))
+        return ids if len(set(ids)) == len(self.records) else list(range(len(self.records)))
+
+    def zero_shot(self, split: str) -> Self:
+        """The same HICO-DET annotations, with the unseen classes of a zero-shot split marked."""
+        if self.vocabulary != hico_vocabulary():
+            raise HOIError(f"Zero-shot splits are HICO-DET's, and {self.source} is not HICO-DET.")
+        return replace(self, unseen=hico_unseen(split))
+
+    def without_unseen(self) -> Self:
+        """
+        The training set of a zero-shot split. A pair with an unseen label goes with all its labels,
+        or it would teach the unseen class as a negative. Photos left without a pair go too.
+        """
+        is_unseen = np.zeros(len(self.vocabulary.combinations), dtype=bool)
+        is_unseen[list(self.unseen)] = True
+        records = []
+        for record in self.records:
+            classes = record.object_classes
+            unseen = is_unseen[self.vocabulary.combination_ids[record.actions, classes]]
+            if not unseen.any():
+                records.append(record)
+                continue
+            # Each class was drawn separately, so the labels of one pair have different boxes.
+            people, things = record.boxes[record.subjects], record.boxes[record.objects]
+            overlap = np.minimum(
+                pairwise_iou(people, people[unseen]), pairwise_iou(things, things[unseen])
+            )
+            twin = (overlap >= SAME_PAIR_OVERLAP) & (classes[:, None] == classes[unseen])
+            kept = record.select_interactions(~(unseen | twin.any(axis=1)))
+            if len(kept):
+                records.append(kept.select_boxes(np.union1d(kept.subjects, kept.objects)))
+        return replace(self, records=records)

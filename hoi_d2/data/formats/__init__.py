@@ -1,0 +1,6 @@
+"""Readers and writers of annotation and prediction files. None of them needs torch."""
+
+from hoi_d2.data.formats.jsonl import write_jsonl
+from hoi_d2.data.formats.reading import read_annotations
+
+__all__ = ["read_annotations", "write_jsonl"]

@@ -1,0 +1,58 @@
+"""Annotations from the formats that name their classes on each box and interaction."""
+
+import numpy as np
+
+from hoi_d2.data.annotations import Annotations
+from hoi_d2.data.builtin import COCO_PHOTO, HICO_PHOTO, hico_vocabulary, vcoco_vocabulary
+from hoi_d2.data.formats.building import NamedRecords
+from hoi_d2.data.formats.hico import hico_annotations
+from hoi_d2.errors import HOIError
+from hoi_d2.structures import HOIRecord, Vocabulary
+
+
+def named_annotations(named: NamedRecords) -> Annotations:
+    """Users' data gets pair mAP. A benchmark that was converted keeps its own protocol."""
+    drafts, vocabulary = named.finish()
+    records = []
+    for where, record in zip(named.places, drafts, strict=True):
+        with named.source.record(f"{where}: {record.file_name}"):
+            # A model's boxes and guesses are judged by the evaluation, not here.
+            if record.scores is None and record.box_scores is None:
+                _check(record)
+            records.append(record)
+
+    if all(HICO_PHOTO.search(record.file_name) for record in records):
+        hico = _translated(records, vocabulary, hico_vocabulary())
+        if hico and all(r.vocabulary.valid[r.actions, r.object_classes].all() for r in hico):
+            return hico_annotations(hico)
+    if any(record.unlabelled is not None for record in records) and all(
+        COCO_PHOTO.search(record.file_name) for record in records
+    ):
+        if vcoco := _translated(records, vocabulary, vcoco_vocabulary()):
+            return Annotations(vcoco, vcoco_vocabulary(), "vcoco")
+    return Annotations(records, vocabulary, "pairs", lists_classes=False)
+
+
+def _check(record: HOIRecord) -> None:
+    if len(rows := np.flatnonzero((record.boxes[:, 2:] < record.boxes[:, :2]).any(axis=1))):
+        raise HOIError(
+            f"box {rows[0]} is {record.boxes[rows[0]].tolist()}, which ends before it starts. "
+            "Boxes are x1, y1, x2, y2, not x, y, width, height"
+        )
+    classes = record.classes[record.subjects]
+    if len(rows := np.flatnonzero(classes != record.vocabulary.person)):
+        label = record.vocabulary.objects[classes[rows[0]]]
+        raise HOIError(f"the subject of interaction {rows[0]} is labelled {label!r}, not 'person'")
+
+
+def _translated(records: list[HOIRecord], old: Vocabulary, new: Vocabulary) -> list[HOIRecord]:
+    """The records in the new vocabulary, or none if it lacks a name."""
+    classes, actions = old.ids_in(new)
+    if (classes < 0).any() or (actions < 0).any():
+        return []
+    return [
+        record.replace(
+            vocabulary=new, classes=classes[record.classes], actions=actions[record.actions]
+        )
+        for record in records
+    ]

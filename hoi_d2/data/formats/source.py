@@ -1,0 +1,112 @@
+"""A file being read: its text, and messages that name the file and the record."""
+
+import gzip
+import logging
+import zlib
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import IO, Any
+
+import msgspec
+
+from hoi_d2.errors import HOIError
+from hoi_d2.files import PathLike
+
+logger = logging.getLogger(__name__)
+
+MAX_BYTES = 4 << 30
+"""The most text held at once: a JSON file once unpacked, or one line of JSON Lines."""
+
+
+class Source:
+    """
+    Args:
+        problems: a list that takes the messages about single records, which are then skipped.
+            Without it the first bad record raises `HOIError`, and warnings are logged.
+    """
+
+    def __init__(self, path: PathLike, problems: list[str] | None = None) -> None:
+        self.path = Path(path)
+        self.problems = problems
+
+    def error(self, problem: object) -> HOIError:
+        return HOIError(f"{self.path}: {str(problem).rstrip('.')}.")
+
+    def warn(self, problem: str) -> None:
+        report = logger.warning if self.problems is None else self.problems.append
+        report(str(self.error(problem)))
+
+    @contextmanager
+    def record(self, where: str) -> Iterator[None]:
+        """Blame what goes wrong in the block on one record, such as "line 3"."""
+        try:
+            yield
+        except (HOIError, msgspec.DecodeError, OverflowError, RecursionError) as problem:
+            error = self.error(f"{where}: {problem}")
+            if self.problems is None:
+                raise error from None
+            self.problems.append(str(error))
+
+    @property
+    def suffix(self) -> str:
+        """The lower-case ending, not counting ".gz"."""
+        return Path(self.path.name.lower().removesuffix(".gz")).suffix
+
+    @contextmanager
+    def open(self, mode: str, **options: Any) -> Iterator[IO[Any]]:
+        opener: Any = gzip.open if self.path.suffix.lower() == ".gz" else open
+        try:
+            with opener(self.path, mode, **options) as stream:
+                yield stream
+        except UnicodeDecodeError:
+            raise self.error("this is not UTF-8 text. Save it as UTF-8") from None
+        except (gzip.BadGzipFile, EOFError, zlib.error) as problem:
+            raise self.error(f"the file is damaged or cut short ({problem})") from None
+
+    def _within_limit(self, text: str) -> str:
+        if len(text) > MAX_BYTES:
+            raise self.error(f"over {MAX_BYTES >> 30} GiB in one piece. Use JSON Lines")
+        return text
+
+    def lines(self) -> Generator[tuple[int, str], None, None]:
+        """The lines that are not blank, with their 1-based numbers."""
+        with self.open("rt", encoding="utf-8-sig") as stream:
+            for number, line in enumerate(iter(lambda: stream.readline(MAX_BYTES + 1), ""), 1):
+                if not self._within_limit(line).isspace():
+                    yield number, line
+
+    @cached_property
+    def text(self) -> str:
+        with self.open("rt", encoding="utf-8-sig") as stream:
+            return self._within_limit("".join(_pieces(stream)))
+
+    def decode(self, schema: Any) -> Any:
+        """The whole file as JSON of the given msgspec type. Numbers may be written as strings."""
+        try:
+            return msgspec.json.decode(self.text, type=schema, strict=False)
+        except (msgspec.DecodeError, RecursionError) as problem:
+            raise self.error(problem) from None
+
+    @cached_property
+    def outline(self) -> dict[str, msgspec.Raw] | list[msgspec.Raw]:
+        """The top level of a JSON file, with the values still to be decoded."""
+        return self.decode(dict[str, msgspec.Raw] | list[msgspec.Raw])
+
+    def entries(self, schema: Any, items: Iterable[Any]) -> list[tuple[str, Any]]:
+        """Each undecoded item of a JSON list as the given type, with its place for messages."""
+        decoder = msgspec.json.Decoder(schema, strict=False)
+        entries = []
+        for number, raw in enumerate(items, 1):
+            with self.record(where := f"record {number}"):
+                entries.append((where, decoder.decode(raw)))
+        return entries
+
+
+def _pieces(stream: IO[str], size: int = 1 << 24) -> Iterator[str]:
+    """Read until just past the limit, without reserving that much memory first."""
+    for _ in range(MAX_BYTES // size + 1):
+        if not (piece := stream.read(size)):
+            return
+        yield piece
