@@ -94,7 +94,8 @@ def _decode(text: str) -> _Line:
         raise HOIError(f"{problem}. Each line must hold one whole record") from None
     if line.instances is None or line.interactions is None:
         # A photo with nothing in it needs neither list, but a misspelt key must not pass for that.
-        if strange := set(msgspec.json.decode(text)) - set(_Line.__struct_fields__):
+        strange = set(msgspec.json.decode(text)) - set(_Line.__struct_fields__)
+        if strange:
             raise HOIError(
                 f"{line.file_name}: expected `instances` and `interactions`, "
                 f"found {sorted(strange)}"

@@ -25,10 +25,10 @@ def named_annotations(named: NamedRecords) -> Annotations:
         hico = _translated(records, vocabulary, hico_vocabulary())
         if hico and all(r.vocabulary.valid[r.actions, r.object_classes].all() for r in hico):
             return hico_annotations(hico)
-    if any(record.unlabelled is not None for record in records) and all(
-        COCO_PHOTO.search(record.file_name) for record in records
-    ):
-        if vcoco := _translated(records, vocabulary, vcoco_vocabulary()):
+    from_coco = all(COCO_PHOTO.search(record.file_name) for record in records)
+    if from_coco and any(record.unlabelled is not None for record in records):
+        vcoco = _translated(records, vocabulary, vcoco_vocabulary())
+        if vcoco:
             return Annotations(vcoco, vcoco_vocabulary(), "vcoco")
     return Annotations(records, vocabulary, "pairs", lists_classes=False)
 

@@ -1,4 +1,4 @@
-"""UPT's JSON files: `instances_test2015.json` for HICO-DET, `instances_vcoco_test.json` for pairs."""
+"""UPT's two JSON formats, as in `instances_test2015.json` and `instances_vcoco_test.json`."""
 
 import msgspec
 

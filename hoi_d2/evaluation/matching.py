@@ -1,0 +1,95 @@
+"""Matching detections to ground truth, for all photos and classes at once."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from hoi_d2.evaluation.table import Table
+from hoi_d2.structures import NO_OBJECT, box_iou
+
+MIN_OVERLAP = 0.5
+_BLOCK = 1 << 18
+
+IoU = Callable[[np.ndarray, np.ndarray], np.ndarray]
+Overlap = Callable[[np.ndarray, np.ndarray], np.ndarray]
+"""Takes equally long arrays of detection rows and truth rows, and gives the overlap of each."""
+
+
+def candidates(keys: np.ndarray, truth_keys: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """
+    Every (detection row, truth row) with equal keys, in ascending order. They come in blocks of
+    bounded size, and a block holds all of a detection's candidates.
+    """
+    order = np.argsort(truth_keys, kind="stable")
+    groups, starts, sizes = np.unique(truth_keys[order], return_index=True, return_counts=True)
+    rows = np.flatnonzero(np.isin(keys, groups))
+    group = np.searchsorted(groups, keys[rows])
+    cuts = np.flatnonzero(np.diff(np.cumsum(sizes[group]) // _BLOCK)) + 1
+    for block_rows, block in zip(np.split(rows, cuts), np.split(group, cuts), strict=True):
+        if len(block):
+            counts = sizes[block]
+            offsets = np.repeat(starts[block] - np.cumsum(counts) + counts, counts)
+            yield np.repeat(block_rows, counts), order[offsets + np.arange(len(offsets))]
+
+
+def best_match(
+    keys: np.ndarray, truth_keys: np.ndarray, overlap: Overlap
+) -> tuple[np.ndarray, np.ndarray]:
+    """
+    For each detection, the truth row with its key that it overlaps most, and that overlap. The
+    earliest wins a tie, also at no overlap. With no such row the result is -1 and 0.
+    """
+    targets, best = np.full(len(keys), -1), np.zeros(len(keys))
+    for rows, truth_rows in candidates(keys, truth_keys):
+        values = overlap(rows, truth_rows)
+        starts = np.flatnonzero(np.diff(rows, prepend=-1))
+        best[rows[starts]] = np.maximum.reduceat(values, starts)
+        winners = np.where(values == best[rows], truth_rows, len(truth_keys))
+        targets[rows[starts]] = np.minimum.reduceat(winners, starts)
+    return targets, best
+
+
+def first_claims(scores: np.ndarray, rows: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """
+    The mask of true positives, given that detection `rows[i]` fits the truth `targets[i]`.
+    Each truth goes to its best-scoring detection, or to the earliest of equals.
+    """
+    order = np.lexsort((-scores[rows], targets))
+    hits = np.zeros(len(scores), dtype=bool)
+    hits[rows[order[np.diff(targets[order], prepend=-1) != 0]]] = True
+    return hits
+
+
+def pair_overlap(found: Table, truth: Table, iou: IoU = box_iou) -> Overlap:
+    """The smaller of the person and the object IoU. Two absent objects agree fully."""
+
+    def overlap(rows: np.ndarray, truth_rows: np.ndarray) -> np.ndarray:
+        people = iou(found.boxes[found.subjects[rows]], truth.boxes[truth.subjects[truth_rows]])
+        ours, theirs = found.objects[rows], truth.objects[truth_rows]
+        things = iou(found.boxes[ours], truth.boxes[theirs])
+        return np.minimum(people, np.where((ours == NO_OBJECT) & (theirs == NO_OBJECT), 1, things))
+
+    return overlap
+
+
+def nearest_person(
+    found: Table, truth: Table, person: int, iou: IoU = box_iou
+) -> tuple[np.ndarray, np.ndarray]:
+    """
+    For each box of `found` that is a subject, the box row of the photo's person whom it overlaps
+    most, and that overlap. Other boxes, and those of a photo without people, get -1 and 0.
+    """
+    people = np.flatnonzero(truth.classes == person)
+    is_subject = np.zeros(len(found.box_photos), dtype=bool)
+    is_subject[found.subjects] = True
+    targets, overlaps = best_match(
+        np.where(is_subject, found.box_photos, -1),
+        truth.box_photos[people],
+        lambda rows, others: iou(found.boxes[rows], truth.boxes[people[others]]),
+    )
+    return np.append(people, -1)[targets], overlaps
+
+
+def photo_keys(photos: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """One number for each (photo, label)."""
+    return (photos << 32) + labels
