@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from hoi_d2.errors import HOIError
+from hoi_d2.vis.wording import printable
 
 Colour = tuple[int, int, int]
 Row = tuple[str, str]
@@ -26,7 +27,7 @@ def tag(row: Row, colour: Colour, size: int) -> Image.Image:
 
 def card(rows: list[Row], colour: Colour, size: int) -> Image.Image:
     """A link's verbs: light text on a dark plate that is edged in the link's colour. RGBA."""
-    return _plate(rows, size, plate=(*INK, 225), names=WHITE, figures=colour, edge=colour)
+    return _plate(rows, size, plate=(*INK, 238), names=WHITE, figures=colour, edge=colour)
 
 
 def _plate(
@@ -70,7 +71,7 @@ def _rounded(size: tuple[int, int], radius: float, rim: float | None = None) -> 
 
 @lru_cache(maxsize=1024)
 def _text(text: str, font_file: str, size: int) -> Image.Image:
-    text = "".join(character if character.isprintable() else " " for character in text)
+    text = printable(text)
     if len(text) > _MAX_CHARACTERS:
         text = text[: _MAX_CHARACTERS - 1] + "…"
     font = _font(font_file, size)

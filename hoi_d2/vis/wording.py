@@ -25,3 +25,14 @@ def verb_name(vocabulary: Vocabulary, action: int) -> str:
     if role and sum(other.verb == verb for other in vocabulary.actions) > 1:
         return f"{name} ({role})"
     return name
+
+
+def describe(record: HOIRecord, row: int) -> tuple[str, str, str]:
+    """One interaction as its subject, verb and object."""
+    verb = verb_name(record.vocabulary, record.actions[row])
+    return box_name(record, record.subjects[row]), verb, box_name(record, record.objects[row])
+
+
+def printable(text: str) -> str:
+    """One line, without the control characters that a terminal would obey."""
+    return "".join(character if character.isprintable() else " " for character in text)

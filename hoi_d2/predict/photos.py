@@ -1,0 +1,98 @@
+"""Decoding, inference and drawing of many photos, each stage overlapping the others."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from hoi_d2.data.images import read_photo
+from hoi_d2.data.streams import fork, map_ahead
+from hoi_d2.errors import HOIError
+from hoi_d2.predict.boxes import GivenBoxes
+from hoi_d2.predict.sources import Source
+from hoi_d2.structures import HOIRecord
+from hoi_d2.vis.overlay import draw_overlay
+
+if TYPE_CHECKING:
+    from hoi_d2.engine.predictor import HOIPredictor
+
+Outcome = HOIRecord | HOIError
+
+_LONGEST_JPEG_SIDE = 65_500
+
+
+class _Photo(NamedTuple):
+    name: str
+    pixels: np.ndarray
+    boxes: HOIRecord | None
+
+
+def predict_photos(
+    predictor: "HOIPredictor",
+    sources: Iterable[Source],
+    *,
+    boxes: GivenBoxes | None,
+    overlay_path: Callable[[str], Path | None],
+    batch_size: int | None,
+) -> Iterator[Outcome]:
+    """
+    Yield, in order, each source's record or the reason why it has none. A record's overlay is on
+    disk by then.
+    """
+
+    def read(source: Source) -> _Photo | HOIError:
+        try:
+            pixels = read_photo(source.path, exif=boxes.exif if boxes else True)
+            given = boxes.of(source, *pixels.shape[1::-1]) if boxes else None
+        except HOIError as error:
+            # The original's traceback would keep half-decoded pixels alive.
+            return HOIError(str(error))
+        return _Photo(source.name, pixels, given)
+
+    def finish(outcome: tuple[_Photo, HOIRecord] | HOIError) -> Outcome:
+        if isinstance(outcome, HOIError):
+            return outcome
+        photo, record = outcome
+        if path := overlay_path(photo.name):
+            _save_overlay(photo.pixels, record, path)
+        return record.replace(file_name=photo.name)
+
+    photos = map_ahead(read, sources)
+    return map_ahead(finish, _infer(predictor, photos, boxes is not None, batch_size))
+
+
+def _infer(
+    predictor: "HOIPredictor",
+    photos: Iterable[_Photo | HOIError],
+    have_boxes: bool,
+    batch_size: int | None,
+) -> Iterator[tuple[_Photo, HOIRecord] | HOIError]:
+    sent: deque[_Photo | HOIError] = deque()
+
+    def readable() -> Iterator[_Photo]:
+        for photo in photos:
+            sent.append(photo)
+            if isinstance(photo, _Photo):
+                yield photo
+
+    for_pixels, *for_boxes = fork(readable(), 2 if have_boxes else 1)
+    for record in predictor.stream(
+        (photo.pixels for photo in for_pixels),
+        boxes=(photo.boxes for photo in for_boxes[0]) if have_boxes else None,
+        batch_size=batch_size,
+    ):
+        while isinstance(photo := sent.popleft(), HOIError):
+            yield photo
+        yield photo, record
+    yield from (error for error in sent if isinstance(error, HOIError))
+
+
+def _save_overlay(pixels: np.ndarray, record: HOIRecord, path: Path) -> None:
+    image = Image.fromarray(draw_overlay(pixels, record))
+    image.thumbnail((_LONGEST_JPEG_SIDE, _LONGEST_JPEG_SIDE))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # Subsampled colour would smear the thin lines.
+    image.save(path, "JPEG", quality=90, subsampling=0)

@@ -1,0 +1,76 @@
+"""What a run tells its user: problems as they occur, and a few lines at the end."""
+
+import sys
+import time
+from collections import Counter
+from typing import TYPE_CHECKING
+
+import numpy as np
+from tqdm import tqdm
+
+from hoi_d2.predict.output import OutputFolder
+from hoi_d2.structures import HOIRecord
+from hoi_d2.vis.wording import describe, is_interaction, printable
+
+if TYPE_CHECKING:
+    from hoi_d2.video import Event
+
+_LISTED = 8
+
+
+class Summary:
+    """Counts what was done. Its size does not grow with the number of files."""
+
+    def __init__(self) -> None:
+        self.counts: Counter[str] = Counter()
+        self.notes: list[str] = []
+        self._commonest: Counter[str] = Counter()
+        self._examples: list[str] = []
+        self._started = time.monotonic()
+
+    def add_problem(self, message: str) -> None:
+        self.counts["problem"] += 1
+        tqdm.write(printable(message), file=sys.stderr)
+
+    def add_photo(self, record: HOIRecord) -> None:
+        self.counts["photo"] += 1
+        for row in np.flatnonzero(is_interaction(record)).tolist():
+            _, verb, target = describe(record, row)
+            assert record.scores is not None
+            self._add_finding("interaction", f"{verb} {target}".strip(), record.scores[row])
+
+    def add_event(self, event: "Event") -> None:
+        phrase = f"{event.verb} {event.object or ''}".replace("_", " ").strip()
+        self._add_finding("event", phrase, event.score, f", {event.start:.1f}-{event.end:.1f} s")
+
+    def _add_finding(self, kind: str, phrase: str, score: float, when: str = "") -> None:
+        self.counts[kind] += 1
+        self._commonest[phrase] += 1
+        if len(self._examples) < _LISTED:
+            self._examples.append(f"{score:6.0%}  {phrase}{when}")
+
+    def text(self, output: OutputFolder, threshold: float) -> str:
+        counts, lines = self.counts, []
+        if counts["photo"]:
+            lines.append(f"{self._counted('photo')}: {self._counted('interaction')}")
+        if counts["video"]:
+            frames = self._counted("frame")
+            lines.append(f"{self._counted('video')}, {frames}: {self._counted('event')}")
+        if lines:
+            seconds = time.monotonic() - self._started
+            lines[-1] += f" with a score of {threshold:g} or more, in {seconds:.1f} s"
+        if counts["photo"] + counts["video"] == 1:
+            lines += self._examples
+        else:
+            lines += [f"{n:6}  {phrase}" for phrase, n in self._commonest.most_common(_LISTED)]
+        if (counts["photo"] or counts["video"]) and not self._commonest and threshold > 0:
+            lines.append("A lower --threshold keeps less certain ones.")
+        lines += self.notes
+        if counts["problem"]:
+            lines.append(f"{self._counted('problem')} with the input, named above.")
+        results = output.predictions, output.events, output.overlays
+        lines.append("Results: " + ", ".join(str(path) for path in results if path.exists()))
+        return "\n".join(map(printable, lines))
+
+    def _counted(self, noun: str) -> str:
+        return f"{self.counts[noun]:,} {noun}{'' if self.counts[noun] == 1 else 's'}"

@@ -1,0 +1,26 @@
+"""Interactions over time: frames in; tracks, steady scores and events out."""
+
+from importlib.util import find_spec
+
+from hoi_d2.errors import HOIError
+
+if not (find_spec("av") and find_spec("trackers")):
+    raise HOIError('Video needs PyAV and a tracker. Install them: pip install "hoi_d2[video]"')
+
+from hoi_d2.video.events import Event, find_events
+from hoi_d2.video.frames import Frame
+from hoi_d2.video.pipeline import predict_video
+from hoi_d2.video.reading import read_video, video_seconds
+from hoi_d2.video.saving import save_video
+from hoi_d2.video.writing import VideoWriter
+
+__all__ = [
+    "Event",
+    "Frame",
+    "VideoWriter",
+    "find_events",
+    "predict_video",
+    "read_video",
+    "save_video",
+    "video_seconds",
+]

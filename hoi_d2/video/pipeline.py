@@ -1,0 +1,85 @@
+"""From frames to records with tracks and steady scores, in constant memory."""
+
+import math
+import os
+from collections.abc import Iterable, Iterator
+from itertools import count, groupby
+from operator import itemgetter
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from hoi_d2.data.images import ImageLike, as_rgb
+from hoi_d2.data.streams import fork
+from hoi_d2.errors import HOIError
+from hoi_d2.files import PathLike
+from hoi_d2.video.cuts import number_shots
+from hoi_d2.video.frames import Frame, Result
+from hoi_d2.video.reading import read_video
+from hoi_d2.video.smoothing import smooth
+from hoi_d2.video.tracking import track
+
+if TYPE_CHECKING:
+    from hoi_d2.engine.predictor import HOIPredictor
+
+# Boxes this far below the threshold are still asked for, to carry a track through an occlusion.
+_WEAK_SHARE = 0.25
+
+
+def predict_video(
+    predictor: "HOIPredictor",
+    frames: PathLike | Iterable[Frame | ImageLike],
+    *,
+    threshold: float | None = None,
+    frame_rate: float = 30.0,
+    batch_size: int | None = None,
+) -> Iterator[Result]:
+    """
+    Yield each frame with its record, which has `frame`, `time` and `tracks`. Lazy, so the source
+    may be endless; a result follows a few frames after its own.
+
+    Args:
+        frames: a video file, or any iterable of `Frame`s, RGB arrays or PIL images.
+        threshold: the lowest smoothed score to keep. None is the predictor's own.
+        frame_rate: gives times to images that are not `Frame`s.
+    """
+    if not 0 < frame_rate < math.inf:
+        raise HOIError(f"frame_rate must be a positive number, not {frame_rate}.")
+    threshold = predictor.threshold if threshold is None else threshold
+    name = ""
+    if isinstance(frames, str | os.PathLike):
+        name, frames = Path(frames).name, read_video(frames)
+    results = detect(predictor, _as_frames(frames, frame_rate), threshold, batch_size)
+    return ((frame, record.replace(file_name=name)) for frame, record in follow(results, threshold))
+
+
+def detect(
+    predictor: "HOIPredictor",
+    frames: Iterable[Frame],
+    threshold: float,
+    batch_size: int | None = None,
+) -> Iterator[Result]:
+    """The model's part: what `follow` needs for this threshold or a higher one."""
+    to_model, to_caller = fork(frames, 2)
+    images = (frame.pixels for frame in to_model)
+    records = predictor.stream(images, threshold=threshold * _WEAK_SHARE, batch_size=batch_size)
+    for record, frame in zip(records, to_caller, strict=True):
+        yield frame, record.replace(frame=frame.number, time=frame.time)
+
+
+def follow(results: Iterable[Result], threshold: float) -> Iterator[Result]:
+    """The part without the model: track, smooth, and keep what reaches the threshold."""
+    ids = count(1)
+    for _, shot in groupby(number_shots(results), key=itemgetter(0)):
+        for frame, record in smooth(track(map(itemgetter(1), shot), threshold, ids)):
+            yield frame, record.above(threshold)
+
+
+def _as_frames(items: Iterable[Frame | ImageLike], frame_rate: float) -> Iterator[Frame]:
+    last_time = -math.inf
+    for index, item in enumerate(items):
+        image, number, time = item if isinstance(item, Frame) else (item, index, index / frame_rate)
+        if not time > last_time:
+            raise HOIError(f"Times must rise, but frame {number} has {time} after {last_time}.")
+        last_time = time
+        # Cameras often refill one buffer, and we hold several frames at a time.
+        yield Frame(as_rgb(image).copy(), number, time)

@@ -1,0 +1,98 @@
+"""Video files as a player shows them: upright, with square pixels and true times."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import av
+import numpy as np
+from av.container import InputContainer
+
+from hoi_d2.errors import HOIError
+from hoi_d2.files import PathLike
+from hoi_d2.video.frames import Frame
+
+# Containers round their times, some of them to milliseconds.
+_TIME_TOLERANCE = 1e-3
+
+
+def read_video(path: PathLike, *, fps: float | None = None) -> Iterator[Frame]:
+    """
+    Decode lazily. A damaged file yields what can be read and then raises `HOIError`.
+
+    Args:
+        fps: yield only the first frame of each 1 / fps seconds. None yields every frame.
+    """
+    if fps is not None and not 0 < fps < math.inf:
+        raise HOIError(f"fps must be a positive number, not {fps}.")
+    with _opened(path) as (container, stream):
+        last_slot = -1
+        for number, (frame, time) in enumerate(_timed(container, stream)):
+            slot = number if fps is None else math.floor((time + _TIME_TOLERANCE) * fps)
+            if slot > last_slot:
+                last_slot = slot
+                yield Frame(_pixels(frame, stream), number, round(time, 6))
+        if last_slot < 0:
+            raise HOIError("it has no frames")
+
+
+def video_seconds(path: PathLike) -> float | None:
+    """The length that the file's header states, if it states one."""
+    with _opened(path) as (container, _):
+        return container.duration / av.time_base if container.duration else None
+
+
+@contextmanager
+def _opened(path: PathLike) -> Iterator[tuple[InputContainer, av.VideoStream]]:
+    # FFmpeg reads a name with a colon as an address, and follows playlists to the network.
+    address, local_only = f"file:{Path(path).absolute()}", {"protocol_whitelist": "file"}
+    try:
+        with av.open(address, container_options=local_only) as container:
+            assert isinstance(container, InputContainer)
+            stream = container.streams.best("video")
+            if not isinstance(stream, av.VideoStream) or stream.codec_context is None:
+                raise HOIError("it has no video track that FFmpeg can decode")
+            yield container, stream
+    except (av.FFmpegError, HOIError) as error:
+        raise HOIError(f"Cannot read {path}: {getattr(error, 'strerror', error)}.") from error
+
+
+def _decoded(container: InputContainer, stream: av.VideoStream) -> Iterator[av.VideoFrame]:
+    is_damaged = False
+    for packet in container.demux(stream):
+        is_damaged |= packet.is_corrupt
+        try:
+            yield from stream.decode(packet)
+        except av.InvalidDataError:
+            is_damaged = True
+    if is_damaged:
+        raise HOIError("parts of it are damaged or cut off; only the rest was read")
+
+
+def _timed(
+    container: InputContainer, stream: av.VideoStream
+) -> Iterator[tuple[av.VideoFrame, float]]:
+    """Strictly rising times, also where a stream has none or its clock starts again."""
+    interval = 1 / float(stream.guessed_rate or 25)
+    origin, last = (container.start_time or 0) / av.time_base, -interval
+    for frame in _decoded(container, stream):
+        if frame.pts is None:
+            last += interval
+        else:
+            if frame.time - origin <= last:
+                origin = frame.time - (last + interval)
+            last = max(0.0, frame.time - origin)
+        yield frame, last
+
+
+def _pixels(frame: av.VideoFrame, stream: av.VideoStream) -> np.ndarray:
+    width = max(1, round(frame.width * (stream.sample_aspect_ratio or 1)))
+    pixels = frame.to_ndarray(width=width, format="rgb24")
+    if (matrix := frame.side_data.get("DISPLAYMATRIX")) is not None:
+        # Stored (x, y) is shown at (a x + c y, b x + d y). `frame.rotation` would miss mirroring.
+        a, b, _, c, d = np.frombuffer(matrix, np.int32)[:5].tolist()
+        if abs(b) > abs(a):
+            pixels, a, d = pixels.swapaxes(0, 1), c, b
+        pixels = pixels[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1]
+    return np.ascontiguousarray(pixels)

@@ -1,0 +1,64 @@
+"""Scores that hold steady over time."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from statistics import median_high
+
+import numpy as np
+
+from hoi_d2.structures import NO_OBJECT, HOIRecord
+from hoi_d2.video.frames import Identity, Result, scores_by_identity
+
+# Long enough to outvote three frames of 30 a second, and short enough to keep a kick.
+_RADIUS_SECONDS = 0.125
+_RADIUS_FRAMES = 15
+
+Scores = dict[Identity, float]
+
+
+def smooth(results: Iterable[Result]) -> Iterator[Result]:
+    """
+    Replace each score of one tracked shot by its median over the frames around it. Unlike an
+    average, that moves neither the start nor the end of an interaction. However sparse the
+    frames are, a score does not dip below both of its neighbours.
+    """
+    behind: deque[tuple[float, Scores]] = deque(maxlen=_RADIUS_FRAMES)
+    waiting: deque[Result] = deque()
+    ahead: deque[tuple[float, Scores]] = deque()
+    for result in chain(results, [None]):
+        if result:
+            waiting.append(result)
+            ahead.append((result[0].time, scores_by_identity(result[1])))
+        while ahead and (not result or _has_enough(ahead)):
+            (frame, record), own = waiting.popleft(), ahead.popleft()
+            window = [
+                scores
+                for time, scores in (*behind, own, *ahead)
+                if abs(time - frame.time) <= _RADIUS_SECONDS
+            ]
+            neighbours = [behind[-1][1], ahead[0][1]] if behind and ahead else [{}]
+            yield frame, _rescored(record, window, neighbours)
+            behind.append(own)
+
+
+def _has_enough(ahead: deque[tuple[float, Scores]]) -> bool:
+    return ahead[-1][0] - ahead[0][0] > _RADIUS_SECONDS or len(ahead) > _RADIUS_FRAMES
+
+
+def _rescored(record: HOIRecord, window: list[Scores], neighbours: list[Scores]) -> HOIRecord:
+    assert record.tracks is not None
+    rows = {track: row for row, track in enumerate(record.tracks.tolist())} | {NO_OBJECT: NO_OBJECT}
+    table = []
+    for identity in dict.fromkeys(chain(*window, *neighbours)):
+        subject, target, action = identity
+        if subject in rows and target in rows:
+            score = max(
+                median_high(scores.get(identity, 0.0) for scores in window),
+                min(scores.get(identity, 0.0) for scores in neighbours),
+            )
+            if score > 0:
+                table.append((rows[subject], rows[target], action, score))
+    table.sort(key=lambda row: -row[3])
+    subjects, objects, actions, scores = np.array(table).reshape(-1, 4).T
+    return record.replace(subjects=subjects, objects=objects, actions=actions, scores=scores)

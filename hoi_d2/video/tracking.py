@@ -1,0 +1,74 @@
+"""Identities for boxes across frames, from ByteTrack."""
+
+from collections.abc import Iterable, Iterator
+from itertools import count
+
+import numpy as np
+from supervision import Detections
+from trackers import BIoU, ByteTrackTracker
+
+from hoi_d2.structures import HOIRecord, pairwise_iou
+from hoi_d2.video.frames import Result
+
+_UNTRACKED = -1
+
+# ByteTrack forgets a lost box after one second. Slowing its clock over sparse frames lets a
+# track outlast missed ones at any frame rate, and keeps it from extrapolating too far.
+_LONGEST_STEP = 0.1
+
+
+def track(results: Iterable[Result], threshold: float, ids: "count[int]") -> Iterator[Result]:
+    """
+    Give the boxes of one shot their `tracks`, and drop those that belong to none.
+
+    Args:
+        threshold: a box that a photo's result would keep at this threshold can start a track.
+            A weaker one can only continue a track.
+        ids: the source of numbers for new tracks.
+    """
+    # ByteTrack ignores classes, and would hand a rider's track to the horse.
+    trackers: dict[int, ByteTrackTracker] = {}
+    clock, last_time = 0.0, -np.inf
+    for frame, record in results:
+        clock += min(frame.time - last_time, _LONGEST_STEP)
+        last_time = frame.time
+        is_strong = _is_strong(record, threshold)
+        for object_class in set(record.classes[is_strong].tolist()) - set(trackers):
+            trackers[object_class] = _new_tracker()
+        tracks = np.full(len(record.boxes), _UNTRACKED)
+        for object_class, tracker in sorted(trackers.items()):
+            rows = np.flatnonzero(record.classes == object_class)
+            tracks[rows] = _update(tracker, record.boxes[rows], is_strong[rows], clock, ids)
+        trackers = {key: tracker for key, tracker in trackers.items() if tracker.tracks}
+        yield frame, record.replace(tracks=tracks).select_boxes(tracks != _UNTRACKED)
+
+
+def _is_strong(record: HOIRecord, threshold: float) -> np.ndarray:
+    rows = np.arange(len(record.boxes))
+    return np.isin(rows, np.asarray(record.replace(tracks=rows).above(threshold).tracks))
+
+
+def _new_tracker() -> ByteTrackTracker:
+    # Widened boxes still overlap when something small moves by its own size.
+    return ByteTrackTracker(minimum_consecutive_frames=1, iou=BIoU(buffer_ratio=0.3))
+
+
+def _update(
+    tracker: ByteTrackTracker,
+    boxes: np.ndarray,
+    is_strong: np.ndarray,
+    clock: float,
+    ids: "count[int]",
+) -> np.ndarray:
+    rows = {"row": np.arange(len(boxes))}
+    detections = Detections(xyxy=boxes, confidence=is_strong.astype(float), data=rows)
+    matched = tracker.update(detections, timestamp=clock)
+    tracks = np.full(len(boxes), _UNTRACKED)
+    if len(matched):
+        tracks[matched.data["row"]] = matched.tracker_id
+    # ByteTrack would number a track on its second frame, and every event would start late.
+    for newborn in (tracklet for tracklet in tracker.tracks if tracklet.tracker_id == _UNTRACKED):
+        waiting = np.flatnonzero(is_strong & (tracks == _UNTRACKED))
+        overlap = pairwise_iou(boxes[waiting], newborn.get_state_bbox()[None])
+        tracks[waiting[overlap.argmax()]] = newborn.tracker_id = next(ids)
+    return tracks
