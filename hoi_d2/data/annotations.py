@@ -28,8 +28,8 @@ class Annotations:
         coco_ids: by file name, where the format has them.
         rare, unseen: positions in `vocabulary.combinations` of HICO-DET's rare classes, and of
             those that a zero-shot split keeps out of training.
-        invisible_objects: by file name, object classes that a photo is labelled with but has no
-            box of. HICO-DET's Known-Object setting counts them.
+        invisible_objects: by file name, object classes that a photo is labelled with, though
+            it may have no box of them. HICO-DET's Known-Object setting counts them.
     """
 
     records: list[HOIRecord]
@@ -68,6 +68,17 @@ class Annotations:
             elif found := COCO_PHOTO.search(record.file_name):
                 ids.append(int(found[2]))
         return ids if len(set(ids)) == len(self.records) else list(range(len(self.records)))
+
+    def scored_by(self, protocol: str) -> Self:
+        """The same annotations under other rules."""
+        if protocol == "hico":
+            for record in self.records:
+                if not self.vocabulary.valid[record.actions, record.object_classes].all():
+                    raise HOIError(
+                        f"{self.source}: {record.file_name}: HICO-DET's rules need a class for "
+                        "each pairing of verb and object. Convert the file to JSON Lines first."
+                    )
+        return replace(self, protocol=protocol)
 
     def zero_shot(self, split: str) -> Self:
         """The same HICO-DET annotations, with the unseen classes of a zero-shot split marked."""

@@ -32,6 +32,8 @@ ZERO_SHOT_SPLITS = ("rf_uc", "nf_uc", "uo", "uv")
 HICO_PHOTO = re.compile(r"HICO_(train|test)2015_\d+\.\w+$")
 COCO_PHOTO = re.compile(r"COCO_(train|val)2014_(\d+)\.\w+$")
 POINT = Action("point", "instr")
+AGENT = "agent"
+"""The role under which V-COCO scores a person for a verb, whatever the object."""
 
 
 @cache
@@ -106,6 +108,12 @@ def vcoco_vocabulary() -> Vocabulary:
     # Too few people point to say at what, and the data set sets no restriction.
     objects = _vcoco_objects() | {POINT: list(range(len(COCO_OBJECTS)))}
     return _coco_vocabulary({action: [*ids, NO_OBJECT] for action, ids in objects.items()})
+
+
+def vcoco_tasks() -> tuple[Action, ...]:
+    """Everything that V-COCO predictions may score: its actions, and each verb's agent."""
+    actions = vcoco_vocabulary().actions
+    return tuple(dict.fromkeys([*actions, *(Action(verb, AGENT) for verb, _ in actions)]))
 
 
 @cache

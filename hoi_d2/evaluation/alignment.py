@@ -10,6 +10,7 @@ from unicodedata import normalize
 import numpy as np
 
 from hoi_d2.data.annotations import Annotations
+from hoi_d2.data.formats.source import some
 from hoi_d2.errors import HOIError
 from hoi_d2.evaluation.table import Table
 from hoi_d2.structures import Action, HOIRecord, Vocabulary
@@ -100,11 +101,6 @@ def _unknown_names(unknown: dict[str, str], vocabulary: Vocabulary) -> str:
     return f"{message}, nor {some(others)}." if others else f"{message}."
 
 
-def some(names: list[str], most: int = 3) -> str:
-    """The first few names, and how many more there are."""
-    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if names[most:] else "")
-
-
 def align(
     annotations: Annotations, predictions: Iterable[HOIRecord], source: str, ignore_unknown: bool
 ) -> Alignment:
@@ -147,7 +143,7 @@ def align(
         notes.append(f"{problem}, and not scored.")
     if missing:
         notes.append(
-            f"{source} has no record for {len(missing):,} of the {len(truth):,} annotated photos "
+            f"{source}: no record for {len(missing):,} of the {len(truth):,} annotated photos "
             f"({some(missing)}). Their pairs count as missed."
         )
     if resized:

@@ -99,6 +99,10 @@ class NamedRecords:
         object_names, new_class = _merge_spellings(objects, object_keys)
         action_names, new_action = _merge_spellings(actions, [action.key for action in actions])
 
+        if self.source.problems is not None:
+            self._note_spellings(objects, [object_names[index] for index in new_class])
+            self._note_spellings(actions, [action_names[index] for index in new_action])
+
         seen = np.zeros((len(action_names), len(object_names) + 1), dtype=bool)
         for _, columns in self._drafts:
             columns["classes"] = new_class[columns["classes"]]
@@ -119,6 +123,11 @@ class NamedRecords:
                 records.append(HOIRecord(vocabulary=vocabulary, **columns))
                 self.places.append(where)
         return records, vocabulary
+
+    def _note_spellings(self, written: Sequence[object], kept: Sequence[object]) -> None:
+        for name, spelling in zip(written, kept, strict=True):
+            if name != spelling:
+                self.source.warn(f"'{name}' is read as '{spelling}'")
 
 
 def _number(names: Iterable[T], ids: dict[T, int]) -> np.ndarray:

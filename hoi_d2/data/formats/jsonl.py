@@ -1,6 +1,5 @@
 """Our own format: one record a line, with scores for predictions and without for annotations."""
 
-import gzip
 import re
 from collections.abc import Iterable
 from itertools import chain
@@ -10,9 +9,9 @@ import msgspec
 import numpy as np
 
 from hoi_d2.data.formats.building import Box, Index, Name, NamedRecords, Side
-from hoi_d2.data.formats.source import Source
+from hoi_d2.data.formats.source import Source, writing
 from hoi_d2.errors import HOIError
-from hoi_d2.files import PathLike, atomic_path
+from hoi_d2.files import PathLike
 from hoi_d2.structures import NO_OBJECT, HOIRecord
 
 
@@ -111,8 +110,6 @@ def _photo_of(text: str) -> str:
 
 def write_jsonl(path: PathLike, records: Iterable[HOIRecord]) -> None:
     """Write one line for each record, packed if the name ends in ".gz"."""
-    with atomic_path(path) as temporary:
-        opener: Any = gzip.open if temporary.suffix.lower() == ".gz" else open
-        with opener(temporary, "wb") as stream:
-            for record in records:
-                stream.write(msgspec.json.encode(record.to_dict()) + b"\n")
+    with writing(path) as stream:
+        for record in records:
+            stream.write(msgspec.json.encode(record.to_dict()) + b"\n")

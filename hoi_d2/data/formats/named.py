@@ -22,12 +22,12 @@ def named_annotations(named: NamedRecords) -> Annotations:
             records.append(record)
 
     if all(HICO_PHOTO.search(record.file_name) for record in records):
-        hico = _translated(records, vocabulary, hico_vocabulary())
+        hico = translated(records, vocabulary, hico_vocabulary())
         if hico and all(r.vocabulary.valid[r.actions, r.object_classes].all() for r in hico):
             return hico_annotations(hico)
     from_coco = all(COCO_PHOTO.search(record.file_name) for record in records)
     if from_coco and any(record.unlabelled is not None for record in records):
-        vcoco = _translated(records, vocabulary, vcoco_vocabulary())
+        vcoco = translated(records, vocabulary, vcoco_vocabulary())
         if vcoco:
             return Annotations(vcoco, vcoco_vocabulary(), "vcoco")
     return Annotations(records, vocabulary, "pairs", lists_classes=False)
@@ -45,7 +45,7 @@ def _check(record: HOIRecord) -> None:
         raise HOIError(f"the subject of interaction {rows[0]} is labelled {label!r}, not 'person'")
 
 
-def _translated(records: list[HOIRecord], old: Vocabulary, new: Vocabulary) -> list[HOIRecord]:
+def translated(records: list[HOIRecord], old: Vocabulary, new: Vocabulary) -> list[HOIRecord]:
     """The records in the new vocabulary, or none if it lacks a name."""
     classes, actions = old.ids_in(new)
     if (classes < 0).any() or (actions < 0).any():

@@ -1,10 +1,11 @@
-"""A file being read: its text, and messages that name the file and the record."""
+"""Opening files, packed or not, and messages that name the file and the record."""
 
 import gzip
 import logging
 import zlib
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
@@ -12,7 +13,7 @@ from typing import IO, Any
 import msgspec
 
 from hoi_d2.errors import HOIError
-from hoi_d2.files import PathLike
+from hoi_d2.files import PathLike, atomic_path
 
 logger = logging.getLogger(__name__)
 
@@ -20,14 +21,22 @@ MAX_BYTES = 4 << 30
 """The most text held at once: a JSON file once unpacked, or one line of JSON Lines."""
 
 
+@dataclass
+class Problems:
+    """Messages, each of which names a file and a record. Warnings leave the data usable."""
+
+    errors: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
 class Source:
     """
     Args:
-        problems: a list that takes the messages about single records, which are then skipped.
+        problems: takes the messages about single records, which are then skipped.
             Without it the first bad record raises `HOIError`, and warnings are logged.
     """
 
-    def __init__(self, path: PathLike, problems: list[str] | None = None) -> None:
+    def __init__(self, path: PathLike, problems: Problems | None = None) -> None:
         self.path = Path(path)
         self.problems = problems
 
@@ -35,7 +44,7 @@ class Source:
         return HOIError(f"{self.path}: {str(problem).rstrip('.')}.")
 
     def warn(self, problem: str) -> None:
-        report = logger.warning if self.problems is None else self.problems.append
+        report = logger.warning if self.problems is None else self.problems.warnings.append
         report(str(self.error(problem)))
 
     @contextmanager
@@ -47,7 +56,7 @@ class Source:
             error = self.error(f"{where}: {problem}")
             if self.problems is None:
                 raise error from None
-            self.problems.append(str(error))
+            self.problems.errors.append(str(error))
 
     @property
     def suffix(self) -> str:
@@ -56,9 +65,8 @@ class Source:
 
     @contextmanager
     def open(self, mode: str, **options: Any) -> Iterator[IO[Any]]:
-        opener: Any = gzip.open if self.path.suffix.lower() == ".gz" else open
         try:
-            with opener(self.path, mode, **options) as stream:
+            with _open(self.path, mode, **options) as stream:
                 yield stream
         except UnicodeDecodeError:
             raise self.error("this is not UTF-8 text. Save it as UTF-8") from None
@@ -110,3 +118,25 @@ def _pieces(stream: IO[str], size: int = 1 << 24) -> Iterator[str]:
         if not (piece := stream.read(size)):
             return
         yield piece
+
+
+def _open(path: Path, mode: str, **options: Any) -> IO[Any]:
+    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+    return opener(path, mode, **options)
+
+
+@contextmanager
+def writing(path: PathLike) -> Iterator[IO[bytes]]:
+    """A stream that becomes `path` once it is written whole, packed if the name ends in ".gz"."""
+    with atomic_path(path) as temporary, _open(temporary, "wb") as stream:
+        yield stream
+
+
+def write_json(path: PathLike, content: object) -> None:
+    with writing(path) as stream:
+        stream.write(msgspec.json.encode(content) + b"\n")
+
+
+def some(names: list[str], most: int = 3) -> str:
+    """The first few names, and how many more there are."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if names[most:] else "")

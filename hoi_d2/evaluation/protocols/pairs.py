@@ -3,7 +3,7 @@
 import numpy as np
 
 from hoi_d2.data.annotations import Annotations
-from hoi_d2.data.builtin import vcoco_vocabulary
+from hoi_d2.data.builtin import vcoco_tasks, vcoco_vocabulary
 from hoi_d2.evaluation.matching import (
     MIN_OVERLAP,
     best_match,
@@ -30,10 +30,9 @@ class PairProtocol(Protocol):
         names = [str(action) for action in self.vocabulary.actions]
         task = Task("All actions", self.section, names, {"map": np.arange(len(names))})
         self.tasks = {"default": task}
-        vcoco = vcoco_vocabulary()
-        if (self.vocabulary.ids_in(vcoco)[1] >= 0).all():
+        if names and (self.vocabulary.ids_in(vcoco_vocabulary())[1] >= 0).all():
             self.title = "V-COCO pair mAP (not the official role AP)"
-            self.excused = vcoco.actions
+            self.excused = vcoco_tasks()
         self._can_lack_object = np.zeros(len(names), dtype=bool)
         for record in annotations.records:
             self._can_lack_object[record.actions[record.objects == NO_OBJECT]] = True

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from hoi_d2.data.annotations import Annotations
-from hoi_d2.data.builtin import POINT
+from hoi_d2.data.builtin import AGENT, POINT, vcoco_tasks
 from hoi_d2.data.formats.building import FROM_ZERO_BASED
 from hoi_d2.errors import HOIError
 from hoi_d2.evaluation.alignment import Alignment
@@ -14,8 +14,6 @@ from hoi_d2.evaluation.protocols.base import Protocol, Verdicts
 from hoi_d2.evaluation.results import Task
 from hoi_d2.evaluation.table import Table
 from hoi_d2.structures import NO_OBJECT, Action, box_iou
-
-AGENT = "agent"
 
 
 def _iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -50,6 +48,7 @@ class VcocoProtocol(Protocol):
         )
         self._verb_has_roles = np.isin(self.verb_of, self.verb_of[self.role_of >= 0])
         self.derives_agents = True
+        self.excused = vcoco_tasks()
 
         names = [str(action) for action in self.roles]
         not_point = np.flatnonzero([action.key != POINT.key for action in self.roles])
@@ -66,10 +65,9 @@ class VcocoProtocol(Protocol):
         is_bare = np.array([*(not action.role for action in self.vocabulary.actions), False])
         vocabularies = {record.vocabulary for record in alignment.found}
         ids = {own: own.ids_in(self.vocabulary)[1] for own in vocabularies}
+        self.derives_agents = not any(is_agent[new].any() for new in ids.values())
         for photo, record in enumerate(alignment.found):
             new = ids[record.vocabulary]
-            if self.derives_agents and is_agent[new][record.actions].any():
-                self.derives_agents = False
             if (needs_role := (is_agent & is_bare)[new]).any():
                 rows = np.flatnonzero(needs_role[record.actions] & (record.objects != NO_OBJECT))
                 if len(rows):

@@ -1,0 +1,128 @@
+"""`hoi-d2 evaluate`: score any model's predictions. Needs no model, no photos and no torch."""
+
+import json
+from pathlib import Path
+
+import click
+
+from hoi_d2.cli.file_options import (
+    EXISTING_FILE,
+    EXISTING_FOLDER,
+    check_outputs,
+    coco_instances_option,
+    echo,
+    overwrite_option,
+    split_option,
+)
+
+
+@click.command()
+@click.option("--annotations", required=True, type=EXISTING_FILE, help="In any supported format.")
+@click.option(
+    "--predictions",
+    required=True,
+    type=click.Path(exists=True, path_type=Path),
+    help="JSON Lines, HICO-DET .mat caches or their folder, or a V-COCO pickle.",
+)
+@coco_instances_option
+@click.option("--json", "as_json", is_flag=True, help="Print {task: {metric: points}}.")
+@click.option("--per-class", is_flag=True, help="Also give the AP and recall of every class.")
+@click.option(
+    "--variant",
+    type=click.Choice(["official", "qpic", "ppdm", "upt"], case_sensitive=False),
+    default="official",
+    show_default=True,
+    help="HICO-DET: score as this paper's evaluator does.",
+)
+@click.option(
+    "--zero-shot",
+    type=click.Choice(["rf_uc", "nf_uc", "uo", "uv"], case_sensitive=False),
+    help="HICO-DET: also give the means over this split's unseen and seen classes.",
+)
+@click.option(
+    "--protocol",
+    type=click.Choice(["hico", "vcoco", "pairs", "hoia"]),
+    help="The rules to score by.  [default: those of the annotations]",
+)
+@split_option
+@click.option(
+    "--ground-truth-boxes", is_flag=True, help="The model was given the boxes: add its accuracy."
+)
+@click.option(
+    "--ignore-unknown", is_flag=True, help="Leave out photos and classes that are not annotated."
+)
+@click.option(
+    "--report",
+    metavar="DIR",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Write DIR/report.html, with curves and an analysis of the mistakes.",
+)
+@click.option("--images", type=EXISTING_FOLDER, help="The photos, for the report to draw on.")
+@click.option(
+    "--submission",
+    type=click.Path(path_type=Path),
+    help="Write the official evaluator's input: a folder for HICO-DET, a .pkl for V-COCO.",
+)
+@overwrite_option
+def evaluate(
+    annotations: Path,
+    predictions: Path,
+    coco_instances: Path | None,
+    as_json: bool,
+    per_class: bool,
+    variant: str,
+    zero_shot: str | None,
+    protocol: str | None,
+    split: str,
+    ground_truth_boxes: bool,
+    ignore_unknown: bool,
+    report: Path | None,
+    images: Path | None,
+    submission: Path | None,
+    overwrite: bool,
+) -> None:
+    """Score predictions by the official protocol of their data set."""
+    from hoi_d2.data.formats import read_annotations
+    from hoi_d2.evaluation import (
+        format_results,
+        read_predictions,
+        score_predictions,
+        write_submission,
+    )
+
+    if images and not report:
+        raise click.UsageError("--images is for the report. Add --report DIR.")
+    page = report / "report.html" if report else None
+    outputs = [path for path in (page, submission) if path]
+    if submission and submission.is_dir():
+        outputs += submission.glob("detections*.mat")
+    check_outputs(outputs, [annotations, predictions, coco_instances], overwrite)
+
+    truth = read_annotations(annotations, coco_instances, split=split)
+    if protocol:
+        truth = truth.scored_by(protocol)
+    if zero_shot:
+        truth = truth.zero_shot(zero_shot)
+    evaluation = score_predictions(
+        truth,
+        read_predictions(predictions, truth),
+        variant=variant,
+        ground_truth_boxes=ground_truth_boxes,
+        ignore_unknown=ignore_unknown,
+        source=str(predictions),
+    )
+    if as_json:
+        click.echo(json.dumps(evaluation.metrics(per_class)))
+    else:
+        echo(format_results(evaluation, per_class or None, notes=False))
+    for note in evaluation.notes:
+        echo(f"Note: {note}", err=True)
+
+    if submission:
+        write_submission(submission, evaluation)
+        echo(f"Wrote {submission}", err=True)
+    if page:
+        from hoi_d2.vis.report import write_report
+
+        write_report(page, evaluation, images)
+        echo(f"Wrote {page}", err=True)

@@ -1,0 +1,40 @@
+"""What the commands that read annotation files and write results have in common."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import click
+
+from hoi_d2.errors import HOIError
+
+EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+EXISTING_FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
+
+coco_instances_option = click.option(
+    "--coco-instances", type=EXISTING_FILE, help="The COCO boxes of an official V-COCO file."
+)
+split_option = click.option(
+    "--split",
+    type=click.Choice(["train", "test"]),
+    default="test",
+    show_default=True,
+    help="Which half of anno_bbox.mat to read.",
+)
+overwrite_option = click.option("--overwrite", is_flag=True, help="Replace earlier results.")
+
+
+def check_outputs(outputs: Iterable[Path], inputs: Iterable[Path | None], overwrite: bool) -> None:
+    """Refuse to write over an input, or over an earlier result unasked."""
+    protected = {path.resolve() for path in inputs if path is not None}
+    for path in outputs:
+        if path.resolve() in protected:
+            raise HOIError(f"{path} is an input. Write the result somewhere else.")
+        if path.exists() and not overwrite:
+            raise HOIError(f"{path} exists. Add --overwrite to replace it, or write elsewhere.")
+
+
+def echo(text: str, *, err: bool = False) -> None:
+    """Print text that holds users' names, which must not steer the terminal."""
+    from hoi_d2.vis.wording import printable
+
+    click.echo("\n".join(map(printable, text.split("\n"))), err=err)

@@ -1,0 +1,53 @@
+"""Files of predictions: our JSON Lines, and what the official evaluators take."""
+
+from pathlib import Path
+
+from hoi_d2.data.annotations import Annotations
+from hoi_d2.data.formats.jsonl import read_jsonl
+from hoi_d2.data.formats.reading import is_jsonl, top_keys
+from hoi_d2.data.formats.source import Source
+from hoi_d2.errors import HOIError
+from hoi_d2.evaluation.protocols.hico import HicoProtocol
+from hoi_d2.evaluation.protocols.vcoco import VcocoProtocol
+from hoi_d2.evaluation.results import Evaluation
+from hoi_d2.evaluation.submissions.hico import read_caches, write_caches
+from hoi_d2.evaluation.submissions.plain_pickle import load_plain_pickle
+from hoi_d2.evaluation.submissions.vcoco import vcoco_records, write_vcoco_pickle
+from hoi_d2.files import PathLike
+from hoi_d2.structures import HOIRecord
+
+__all__ = ["read_predictions", "write_submission"]
+
+
+def read_predictions(path: PathLike, annotations: Annotations) -> list[HOIRecord]:
+    """
+    Args:
+        path: JSON Lines or the folder that holds `predictions.jsonl`; HICO-DET's `.mat` caches or
+            their folder; or a V-COCO pickle, or the same list as JSON.
+        annotations: the official files name photos by position or id, which these resolve.
+    """
+    path = Path(path)
+    if (path / "predictions.jsonl").is_file():
+        path = path / "predictions.jsonl"
+    source = Source(path)
+    if path.is_dir() or source.suffix == ".mat":
+        return read_caches(path, annotations)
+    if source.suffix in (".pkl", ".pickle"):
+        return vcoco_records(source, load_plain_pickle(source), annotations)
+    if is_jsonl(source):
+        return read_jsonl(source, need_scores=True).finish()[0]
+    if isinstance(source.outline, list) and (not source.outline or "image_id" in top_keys(source)):
+        return vcoco_records(source, source.decode(list), annotations)
+    raise source.error(
+        "predictions are JSON Lines (one record a line), HICO-DET .mat caches or a V-COCO pickle"
+    )
+
+
+def write_submission(path: PathLike, evaluation: Evaluation) -> None:
+    """Write the predictions as the official code takes them: a folder of caches, or a pickle."""
+    if isinstance(evaluation.protocol, HicoProtocol):
+        write_caches(Path(path), evaluation.protocol)
+    elif isinstance(evaluation.protocol, VcocoProtocol):
+        write_vcoco_pickle(path, evaluation.protocol)
+    else:
+        raise HOIError("Submission files exist for HICO-DET and for official V-COCO annotations.")

@@ -1,0 +1,151 @@
+"""HICO-DET's MATLAB caches: a cell for each class and photo, with rows of 2 boxes and a score."""
+
+import re
+import struct
+import zlib
+from pathlib import Path
+
+import numpy as np
+
+from hoi_d2.data.annotations import Annotations
+from hoi_d2.data.builtin import hico_vocabulary
+from hoi_d2.data.formats.building import FROM_ZERO_BASED
+from hoi_d2.data.formats.hico_mat import load_mat
+from hoi_d2.data.formats.source import Source, writing
+from hoi_d2.errors import HOIError
+from hoi_d2.evaluation.protocols.hico import HicoProtocol
+from hoi_d2.structures import HOIRecord
+
+_SHIFT = np.array([*FROM_ZERO_BASED, *FROM_ZERO_BASED, 0])
+
+
+def _files_by_object() -> dict[str, np.ndarray]:
+    """The classes in each file. Files are numbered in COCO's order of objects."""
+    objects = np.array(hico_vocabulary().combinations)[:, 1]
+    return {f"detections_{i + 1:02d}.mat": np.flatnonzero(objects == i) for i in np.unique(objects)}
+
+
+def _require_hico(annotations: Annotations, path: Path) -> None:
+    if annotations.vocabulary != hico_vocabulary():
+        raise HOIError(f"{path}: .mat caches are for HICO-DET, and {annotations.source} is not.")
+
+
+def read_caches(path: Path, annotations: Annotations) -> list[HOIRecord]:
+    """Read `detections.mat`, or all 80 `detections_NN.mat`, given one of them or the folder."""
+    if path.is_dir() and not any(path.glob("detections*.mat")):
+        raise HOIError(f"{path} holds neither predictions.jsonl nor detections_01.mat and so on.")
+    _require_hico(annotations, path)
+    vocabulary = annotations.vocabulary
+    if (path / "detections.mat").is_file():
+        path = path / "detections.mat"
+    if path.is_dir() or re.fullmatch(r"detections_\d\d\.mat", path.name):
+        folder = path if path.is_dir() else path.parent
+        files = {folder / name: classes for name, classes in _files_by_object().items()}
+    else:
+        files = {path: np.arange(len(vocabulary.combinations))}
+    if missing := [file for file in files if not file.is_file()]:
+        raise HOIError(f"{missing[0]} is missing. A submission has {len(files)} such files.")
+
+    names = sorted(record.file_name for record in annotations.records)
+    cells: list[list[tuple[int, np.ndarray]]] = [[] for _ in names]
+    for file, classes in files.items():
+        for row, photo, rows in _filled_cells(Source(file), len(classes), names):
+            cells[photo].append((classes[row], rows))
+
+    combinations = np.array(vocabulary.combinations)
+    records = []
+    for name, filled in zip(names, cells, strict=True):
+        table = np.concatenate([np.zeros((0, 9)), *(rows for _, rows in filled)]) + _SHIFT
+        labels = [label for label, rows in filled for _ in range(len(rows))]
+        actions, objects = combinations[labels].T
+        with Source(path).record(f"photo {len(records) + 1}"):
+            records.append(
+                HOIRecord(
+                    vocabulary=vocabulary,
+                    file_name=name,
+                    boxes=table[:, :8].reshape(-1, 4),
+                    classes=np.stack(
+                        [np.full_like(objects, vocabulary.person), objects], 1
+                    ).ravel(),
+                    subjects=2 * np.arange(len(table)),
+                    objects=2 * np.arange(len(table)) + 1,
+                    actions=actions,
+                    scores=table[:, 8],
+                )
+            )
+    return records
+
+
+def _filled_cells(
+    source: Source, classes: int, names: list[str]
+) -> list[tuple[int, int, np.ndarray]]:
+    (cells,) = load_mat(source, ["all_boxes"], simplify=False)
+    if cells.dtype != object:
+        raise source.error(
+            "all_boxes is a plain matrix, not a cell array. PPDM and GEN-VLKT write such files as "
+            "a first step; convert them with their script"
+        )
+    if cells.shape != (classes, len(names)):
+        raise source.error(
+            f"all_boxes has the shape {cells.shape}, but {classes} classes and {len(names):,} "
+            "annotated photos are expected. Is it for another split?"
+        )
+    sizes = np.array([cell.size for cell in cells.ravel().tolist()]).reshape(cells.shape)
+    filled = [(row, photo, cells[row, photo]) for row, photo in np.argwhere(sizes).tolist()]
+    for row, photo, cell in filled:
+        if cell.shape[1:] != (9,) or cell.dtype.kind not in "fiu" or not np.isfinite(cell).all():
+            raise source.error(
+                f"all_boxes{{{row + 1}, {photo + 1}}} ({names[photo]}) must hold rows of 9 "
+                "numbers, none of them NaN or infinite"
+            )
+    return filled
+
+
+def write_caches(folder: Path, protocol: HicoProtocol) -> None:
+    _require_hico(protocol.annotations, folder)
+    parts = []
+    for _, found in protocol.alignment.chunks(protocol.vocabulary):
+        boxes = found.boxes[found.subjects], found.boxes[found.objects]
+        rows = np.column_stack([*boxes, found.scores]) - _SHIFT
+        parts.append((protocol.classes_of(found), found.photos, rows))
+    labels, photos, rows = map(np.concatenate, zip(*parts, strict=True))
+
+    count = len(protocol.alignment.truth)
+    for name, classes in _files_by_object().items():
+        ours = np.flatnonzero((labels >= classes[0]) & (labels <= classes[-1]))
+        # MATLAB stores a column after a column.
+        positions = photos[ours] * len(classes) + labels[ours] - classes[0]
+        order = np.argsort(positions, kind="stable")
+        filled, starts = np.unique(positions[order], return_index=True)
+        cells = [_matrix(np.zeros((0, 0)))] * (count * len(classes))
+        for position, cell in zip(filled, np.split(rows[ours[order]], starts)[1:], strict=True):
+            cells[position] = _matrix(cell)
+        _write_cells(folder / name, (len(classes), count), cells)
+
+
+# scipy.io.savemat takes minutes over the 5.8 million cells, nearly all of them empty and alike.
+# These are the MAT-file level 5 codes for the few elements that a cache needs.
+_INT8, _INT32, _UINT32, _DOUBLE, _MATRIX, _COMPRESSED = 1, 5, 6, 9, 14, 15
+_CELL_CLASS, _DOUBLE_CLASS = 1, 6
+
+
+def _element(kind: int, content: bytes) -> bytes:
+    return struct.pack("<II", kind, len(content)) + content + bytes(-len(content) % 8)
+
+
+def _array(kind: int, shape: tuple[int, ...], name: bytes, content: bytes) -> bytes:
+    flags = _element(_UINT32, struct.pack("<II", kind, 0))
+    dimensions = _element(_INT32, struct.pack("<ii", *shape))
+    return _element(_MATRIX, flags + dimensions + _element(_INT8, name) + content)
+
+
+def _matrix(values: np.ndarray) -> bytes:
+    content = _element(_DOUBLE, values.astype("<f8").tobytes("F"))
+    return _array(_DOUBLE_CLASS, values.shape, b"", content)
+
+
+def _write_cells(path: Path, shape: tuple[int, int], cells: list[bytes]) -> None:
+    packed = zlib.compress(_array(_CELL_CLASS, shape, b"all_boxes", b"".join(cells)), 1)
+    with writing(path) as stream:
+        stream.write(b"MATLAB 5.0 MAT-file, written by hoi_d2".ljust(116) + bytes(8) + b"\0\1IM")
+        stream.write(struct.pack("<II", _COMPRESSED, len(packed)) + packed)
