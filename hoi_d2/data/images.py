@@ -31,6 +31,8 @@ _SUFFIXES_BY_FORMAT = {
     "JPEG2000": ".jp2",
 }
 PHOTO_SUFFIXES = frozenset(" ".join(_SUFFIXES_BY_FORMAT.values()).split())
+_VIDEO_ENDINGS = ".3gp .avi .flv .m2ts .m4v .mkv .mov .mp4 .mpeg .mpg .mts .ogv .ts .webm .wmv"
+VIDEO_SUFFIXES = frozenset(_VIDEO_ENDINGS.split())
 
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,

@@ -2,9 +2,10 @@
 
 import math
 import sys
+import warnings
 from collections import deque
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
@@ -12,6 +13,7 @@ from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from PIL.Image import DecompressionBombWarning
 from tqdm import tqdm
 
 import hoi_d2
@@ -98,6 +100,8 @@ class Job:
         file could not be read.
         """
         options = self._options
+        # `read_photo` has a limit of its own, above the size at which Pillow starts to warn.
+        warnings.simplefilter("ignore", DecompressionBombWarning)
         predictor = hoi_d2.HOIPredictor.from_pretrained(
             options.model,
             device=options.device,
@@ -108,7 +112,8 @@ class Job:
         from detectron2.utils import comm
 
         summary = Summary()
-        with self._output.opened() if comm.is_main_process() else nullcontext(set()) as done:
+        with ExitStack() as stack:
+            done = stack.enter_context(self._output.opened()) if comm.is_main_process() else None
             sources = self._remaining(comm.all_gather(done)[0], summary)
             photos = [source for source in sources if not source.is_video]
             own = predict_photos(

@@ -5,12 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from hoi_d2.data.images import PHOTO_SUFFIXES
+from hoi_d2.data.images import PHOTO_SUFFIXES, VIDEO_SUFFIXES
 from hoi_d2.errors import HOIError
 from hoi_d2.predict.output import is_overlay_folder
 
-_VIDEO_ENDINGS = ".3gp .avi .flv .m2ts .m4v .mkv .mov .mp4 .mpeg .mpg .mts .ogv .ts .webm .wmv"
-VIDEO_SUFFIXES = frozenset(_VIDEO_ENDINGS.split())
 _SUFFIXES = PHOTO_SUFFIXES | VIDEO_SUFFIXES
 
 

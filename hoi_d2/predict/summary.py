@@ -10,7 +10,7 @@ from tqdm import tqdm
 
 from hoi_d2.predict.output import OutputFolder
 from hoi_d2.structures import HOIRecord
-from hoi_d2.vis.wording import describe, is_interaction, printable
+from hoi_d2.vis.wording import counted, describe, is_interaction, printable
 
 if TYPE_CHECKING:
     from hoi_d2.video import Event
@@ -73,4 +73,4 @@ class Summary:
         return "\n".join(map(printable, lines))
 
     def _counted(self, noun: str) -> str:
-        return f"{self.counts[noun]:,} {noun}{'' if self.counts[noun] == 1 else 's'}"
+        return counted(self.counts[noun], noun)

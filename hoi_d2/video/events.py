@@ -39,8 +39,9 @@ class _Ongoing:
     total_score: float = 0.0
 
     def finished(self) -> Event:
-        times = {"start": round(self.event.start, 3), "end": round(self.event.end, 3)}
-        return replace(self.event, **times, score=round(self.total_score / self.sightings, 4))
+        start, end = round(self.event.start, 3), round(self.event.end, 3)
+        score = round(self.total_score / self.sightings, 4)
+        return replace(self.event, start=start, end=end, score=score)
 
 
 def find_events(records: Iterable[HOIRecord], *, max_gap: float = 0.5) -> Iterator[Event]:

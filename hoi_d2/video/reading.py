@@ -77,7 +77,7 @@ def _timed(
     interval = 1 / float(stream.guessed_rate or 25)
     origin, last = (container.start_time or 0) / av.time_base, -interval
     for frame in _decoded(container, stream):
-        if frame.pts is None:
+        if frame.time is None:
             last += interval
         else:
             if frame.time - origin <= last:

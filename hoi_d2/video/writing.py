@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Self
 
 import av
-import cv2
 import numpy as np
 from av.video.reformatter import ColorRange, Colorspace
 
@@ -33,7 +32,7 @@ class VideoWriter:
         """
         # 4:2:0 colour, the one kind that every browser decodes, needs even sides.
         height, width = pixels.shape[:2]
-        pixels = cv2.copyMakeBorder(pixels, 0, height % 2, 0, width % 2, cv2.BORDER_REPLICATE)
+        pixels = np.pad(pixels, [(0, height % 2), (0, width % 2), (0, 0)], mode="edge")
         codec = (self._stream or self._open(*pixels.shape[1::-1])).codec_context
         frame = av.VideoFrame.from_ndarray(pixels, format="rgb24").reformat(
             codec.width,
@@ -54,7 +53,7 @@ class VideoWriter:
             f"file:{self._path}", "w", format="mp4", options={"movflags": "faststart"}
         )
         # Without B-frames the last packet is the last picture, so the file's length is right.
-        options = {"preset": "veryfast", "crf": "20", "bf": "0"}
+        options = {"preset": "superfast", "crf": "21", "bf": "0"}
         self._stream = self._container.add_stream("libx264", options=options)
         codec = self._stream.codec_context
         codec.width, codec.height, codec.pix_fmt = width, height, "yuv420p"

@@ -30,7 +30,7 @@ def draw_graph_attention(
     weights = np.where(shown[:, None] & (rows[:, None] != rows), graph, 0).ravel()
     strongest = np.argsort(-weights, kind="stable")[:_MAX_LINKS]
     links = [
-        Link(*divmod(edge, len(graph)), [(f"{weight:.0%}", "")], 0.5 + 3 * weight)
+        Link(edge // len(graph), edge % len(graph), [(f"{weight:.0%}", "")], 0.5 + 3 * weight)
         for edge, weight in zip(strongest.tolist(), weights[strongest].tolist(), strict=True)
         if weight >= _FAINTEST_LINK
     ]

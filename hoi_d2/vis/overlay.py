@@ -6,7 +6,7 @@ from hoi_d2.data.images import ImageLike
 from hoi_d2.structures import HOIRecord
 from hoi_d2.vis.canvas import Canvas, Link
 from hoi_d2.vis.labels import Row
-from hoi_d2.vis.wording import is_interaction, verb_name
+from hoi_d2.vis.wording import describe, is_interaction
 
 _MAX_BYSTANDERS = 30
 
@@ -44,7 +44,8 @@ def draw_overlay(
             pairs[pair] = []
         if pair in pairs and len(pairs[pair]) < max_verbs:
             score = "" if record.scores is None else f"{record.scores[row]:.0%}"
-            pairs[pair].append((verb_name(record.vocabulary, record.actions[row]), score))
+            _, verb, _ = describe(record, row)
+            pairs[pair].append((verb, score))
 
     bystanders = np.arange(len(record.boxes))
     if record.box_scores is not None:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hoi_d2.structures import NO_INTERACTION, NO_OBJECT, HOIRecord, Vocabulary
+from hoi_d2.structures import NO_INTERACTION, NO_OBJECT, Action, HOIRecord, Vocabulary
 
 
 def is_interaction(record: HOIRecord) -> np.ndarray:
@@ -18,9 +18,9 @@ def box_name(record: HOIRecord, row: int) -> str:
     return name if record.tracks is None else f"{name} {record.tracks[row]}"
 
 
-def verb_name(vocabulary: Vocabulary, action: int) -> str:
+def verb_name(vocabulary: Vocabulary, action: Action) -> str:
     """The verb, with its role only where it has several: "sit on", but "cut (instr)"."""
-    verb, role = vocabulary.actions[action]
+    verb, role = action
     name = verb.replace("_", " ")
     if role and sum(other.verb == verb for other in vocabulary.actions) > 1:
         return f"{name} ({role})"
@@ -29,10 +29,14 @@ def verb_name(vocabulary: Vocabulary, action: int) -> str:
 
 def describe(record: HOIRecord, row: int) -> tuple[str, str, str]:
     """One interaction as its subject, verb and object."""
-    verb = verb_name(record.vocabulary, record.actions[row])
+    verb = verb_name(record.vocabulary, record.vocabulary.actions[record.actions[row]])
     return box_name(record, record.subjects[row]), verb, box_name(record, record.objects[row])
 
 
 def printable(text: str) -> str:
     """One line, without the control characters that a terminal would obey."""
     return "".join(character if character.isprintable() else " " for character in text)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import weakref
 from pathlib import Path
 
 import pytest
@@ -177,6 +178,36 @@ def test_a_stopped_run_resumes_to_the_same_files(monkeypatch):
         stop_after(patch, 20)
         predict("in", "--resume")
     assert contents("output/predict") == contents("whole")
+
+
+def test_photos_are_let_go_as_the_run_goes(monkeypatch):
+    save(*(f"in/{number:02}.png" for number in range(60)))
+    boxes = [{"box": [1, 2, 30, 40], "label": "person"}]
+    records = ({"file_name": f"{number:02}.png", "instances": boxes} for number in range(60))
+    Path("boxes.jsonl").write_text("\n".join(map(json.dumps, records)))
+    answer, seen, most_alive = RectanglePredictor.__call__, [], []
+
+    def watched(self, image, **options):
+        seen.append(weakref.ref(image))
+        most_alive.append(sum(pixels() is not None for pixels in seen))
+        return answer(self, image, **options)
+
+    monkeypatch.setattr(RectanglePredictor, "__call__", watched)
+    predict("in", "--boxes", "boxes.jsonl")
+    assert len(seen) == 60 and max(most_alive) < 15
+
+
+@pytest.mark.parametrize(
+    ("package", "command", "extra"),
+    [("av", ["predict", "a.mp4"], "hoi_d2[video]"), ("gradio", ["app"], "hoi_d2[app]")],
+)
+def test_a_missing_extra_is_explained(package, command, extra):
+    Path("a.mp4").touch()
+    script = f"import sys; sys.modules[{package!r}] = None; from hoi_d2.cli import main; main()"
+    result = subprocess.run(
+        [sys.executable, "-c", script, *command], capture_output=True, text=True
+    )
+    assert result.returncode == 1 and extra in result.stderr and "Traceback" not in result.stderr
 
 
 def test_given_boxes_replace_the_detector():

@@ -1,0 +1,8 @@
+"""The web page for trying a model."""
+
+from importlib.util import find_spec
+
+from hoi_d2.errors import HOIError
+
+if not find_spec("gradio"):
+    raise HOIError('The page needs Gradio. Install it: pip install "hoi_d2[app]"')

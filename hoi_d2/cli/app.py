@@ -1,0 +1,34 @@
+"""`hoi-d2 app`: a page to try a model on."""
+
+import signal
+import threading
+import webbrowser
+from contextlib import suppress
+
+import click
+
+import hoi_d2
+from hoi_d2.cli.model_options import model_options
+
+
+@click.command()
+@model_options
+@click.option(
+    "--port",
+    metavar="N",
+    type=click.IntRange(1, 65535),
+    help="[default: the first free one from 7860]",
+)
+@click.option("--open", "open_browser", is_flag=True, help="Open the page in a browser.")
+def app(model: str, device: str, exact: bool, port: int | None, open_browser: bool) -> None:
+    """Try a model on photos and clips in a web page, served to this machine only."""
+    from hoi_d2.app.server import serve
+
+    predictor = hoi_d2.HOIPredictor.from_pretrained(model, device=device, exact=exact)
+    # Ending by `kill` should delete the uploads too.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt), serve(predictor, port) as address:
+        click.echo(f"The page is at {address} (Ctrl-C stops it).")
+        if open_browser:
+            webbrowser.open(address)
+        threading.Event().wait()
