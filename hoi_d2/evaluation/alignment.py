@@ -34,16 +34,28 @@ class Alignment:
     source: str
     ignore_unknown: bool
     notes: list[str] = field(default_factory=list)
+    _topics: set[str] = field(default_factory=set)
 
     def chunks(self, vocabulary: Vocabulary) -> Iterator[tuple[Table, Table]]:
         """(truth, found) for runs of photos that are small enough to stay in the CPU's cache."""
         sizes = np.cumsum([len(record) + 1 for record in self.found]) // _CHUNK_ROWS
         starts = np.flatnonzero(np.diff(sizes, prepend=-1)).tolist()
         for start, end in zip(starts, [*starts[1:], len(sizes)], strict=True):
-            yield (
-                Table.of(self.truth[start:end], vocabulary, start),
-                Table.of(self.found[start:end], vocabulary, start),
-            )
+            found = Table.of(self.found[start:end], vocabulary, start)
+            x1, y1, x2, y2 = found.boxes.T
+            if len(inverted := np.flatnonzero((x2 < x1) | (y2 < y1))):
+                self.note_once(
+                    "inverted",
+                    f"{self.source}: {self.found[found.box_photos[inverted[0]]].file_name}: a box "
+                    "ends before it starts, and fits nothing. Boxes are x1, y1, x2, y2.",
+                )
+            yield Table.of(self.truth[start:end], vocabulary, start), found
+
+    def note_once(self, topic: str, text: str) -> None:
+        """Note the first case of something that may occur in every chunk."""
+        if topic not in self._topics:
+            self._topics.add(topic)
+            self.notes.append(text)
 
     def place(self, photo: int, row: int) -> str:
         """Names a predicted interaction."""

@@ -19,7 +19,6 @@ from hoi_d2.vis.overlay import draw_overlay
 
 _PER_CAUSE = 4
 _MOST_TRIED = 20_000
-_MOST_SHOWN_BESIDE = 4
 _SIDE = 480
 
 
@@ -58,10 +57,10 @@ def _figure(evaluation: Evaluation, mistake: Mistake, pixels: np.ndarray) -> dic
     row = np.array([mistake.row])
     if mistake.cause == Cause.MISSED:
         truth = truth.select_interactions(row)
-        found = _nearest(found, truth)
+        found = _nearest(found, truth, 2)
     else:
         found = found.select_interactions(row)
-        truth = _nearest(truth, found)
+        truth = _nearest(truth, found, 4)
     return {
         "photo": truth.file_name,
         "name": evaluation.main.task.classes[mistake.label],
@@ -70,7 +69,7 @@ def _figure(evaluation: Evaluation, mistake: Mistake, pixels: np.ndarray) -> dic
     }
 
 
-def _nearest(record: HOIRecord, focus: HOIRecord) -> HOIRecord:
+def _nearest(record: HOIRecord, focus: HOIRecord, most: int) -> HOIRecord:
     """The few interactions that best explain the one in `focus`."""
     people = box_iou(record.boxes[record.subjects], focus.boxes[focus.subjects])
     things = box_iou(record.boxes[record.objects], focus.boxes[focus.objects])
@@ -79,7 +78,7 @@ def _nearest(record: HOIRecord, focus: HOIRecord) -> HOIRecord:
     closeness = (
         people + things + same_verb / 2 + (0 if record.scores is None else record.scores / 4)
     )
-    return record.select_interactions(np.argsort(-closeness, kind="stable")[:_MOST_SHOWN_BESIDE])
+    return record.select_interactions(np.argsort(-closeness, kind="stable")[:most])
 
 
 def _picture(pixels: np.ndarray, record: HOIRecord) -> str:

@@ -13,7 +13,7 @@ from hoi_d2.structures import NO_OBJECT, PERSON, Action, HOIRecord, Vocabulary, 
 Box = tuple[float, float, float, float]
 Index = Annotated[int, msgspec.Meta(ge=0, lt=1 << 31)]
 Side = Annotated[int, msgspec.Meta(gt=0, lt=1 << 31)]
-Name = Annotated[str, msgspec.Meta(min_length=1)]
+Name = Annotated[str, msgspec.Meta(pattern=r"\S")]
 T = TypeVar("T")
 
 # What to add to an inclusive box to make it continuous.

@@ -69,7 +69,6 @@ class HicoProtocol(Protocol):
             raise HOIError(f"The variant {variant!r} is not one of {', '.join(VARIANTS)}.")
         self.rules = VARIANTS[variant]
         self.title = f"HICO-DET, {variant if variant == 'official' else variant.upper()} rules"
-        self._noted_invalid = False
 
         actions, objects = self.vocabulary.actions, (*self.vocabulary.objects, "")
         names = [
@@ -128,14 +127,14 @@ class HicoProtocol(Protocol):
         return found
 
     def _note_invalid(self, found: Table, invalid: np.ndarray) -> None:
-        if invalid.any() and not self._noted_invalid:
-            self._noted_invalid = True
+        if invalid.any():
             row = invalid.argmax()
             thing = (*self.vocabulary.objects, "no object")[found.object_classes[row]]
-            self.alignment.notes.append(
+            self.alignment.note_once(
+                "invalid",
                 f"{self.alignment.place(found.photos[row], found.rows[row])}: "
                 f"{self.vocabulary.actions[found.actions[row]]} with {thing} is not one of the "
-                f"{len(self.vocabulary.combinations)} classes. Such predictions are not scored."
+                f"{len(self.vocabulary.combinations)} classes. Such predictions are not scored.",
             )
 
     def _object_is_known(self, truth: Table, found: Table) -> np.ndarray:
