@@ -1,10 +1,8 @@
 """Streams for long runs, which hold on to only a few items at a time."""
 
-import os
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterable, Iterator
 from typing import BinaryIO, TypeVar
 
 import msgspec
@@ -12,20 +10,6 @@ import msgspec
 from hoi_d2.structures import HOIRecord
 
 Item = TypeVar("Item")
-Outcome = TypeVar("Outcome")
-
-
-def map_ahead(function: Callable[[Item], Outcome], items: Iterable[Item]) -> Iterator[Outcome]:
-    """Like `map`, but in threads that work a few items ahead. Half the cores are left alone."""
-    workers = min(8, max(1, (os.cpu_count() or 1) // 2))
-    pending: deque[Future[Outcome]] = deque()
-    with ThreadPoolExecutor(workers) as pool:
-        for item in items:
-            pending.append(pool.submit(function, item))
-            if len(pending) > workers:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
 
 
 def fork(items: Iterable[Item], branches: int) -> list[Iterator[Item]]:

@@ -6,7 +6,7 @@ from pathlib import Path, PurePosixPath
 from hoi_d2.data.formats import read_annotations
 from hoi_d2.errors import HOIError
 from hoi_d2.predict.sources import Source
-from hoi_d2.structures import HOIRecord
+from hoi_d2.structures import HOIRecord, Vocabulary
 
 
 class GivenBoxes:
@@ -22,6 +22,7 @@ class GivenBoxes:
     def __init__(self, path: Path, sources: list[Source]) -> None:
         if video := next((source for source in sources if source.is_video), None):
             raise HOIError(f"--boxes works on photos, and {video.path} is a video.")
+        self._path = path
         annotations = read_annotations(path)
         self.exif = annotations.exif
         listed = {record.file_name: record for record in annotations.records}
@@ -36,6 +37,19 @@ class GivenBoxes:
             raise HOIError(
                 f"{path} lists none of the photos. It has names like {next(iter(listed))!r}, "
                 f"and the photos have names like {sources[0].name!r}."
+            )
+
+    def check_classes(self, model: Vocabulary) -> None:
+        """Refuse now what the model would refuse in the middle of the run."""
+        used = {
+            record.vocabulary.objects[index]
+            for record in self.records.values()
+            for index in record.classes.tolist()
+        }
+        if unknown := sorted(name for name in used if model.find_object(name) is None):
+            raise HOIError(
+                f"{self._path} has boxes of {', '.join(unknown)}, which the model does not know. "
+                f"Remove them, or train on them. It knows: {', '.join(model.objects)}."
             )
 
     def of(self, source: Source, width: int, height: int) -> HOIRecord:

@@ -18,16 +18,16 @@ from tqdm import tqdm
 
 import hoi_d2
 from hoi_d2.data.streams import append_line
-from hoi_d2.errors import HOIError, plain_errors
+from hoi_d2.errors import HOIError
 from hoi_d2.predict.boxes import GivenBoxes
 from hoi_d2.predict.output import OutputFolder
-from hoi_d2.predict.photos import Outcome, predict_photos
 from hoi_d2.predict.sources import Source, find_sources
 from hoi_d2.predict.summary import Summary
 from hoi_d2.vis.wording import printable
 
 if TYPE_CHECKING:
     from hoi_d2.engine.predictor import HOIPredictor
+    from hoi_d2.predict.photos import Outcome
 
 # Processes wait for each other once in this many photos of each.
 _PHOTOS_PER_EXCHANGE = 16
@@ -92,11 +92,10 @@ class Job:
         if all(source.is_video for source in self._found):
             import_module("hoi_d2.video")  # It says how to install a missing extra.
 
-    @plain_errors()
     def run(self) -> None:
         """
         Call this in every process of the group. They share the photos; the first one writes the
-        lines, in the order of a single process, and does the videos. It exits with status 1 if a
+        lines, in the order of a single process, and does the videos. All exit with status 1 if a
         file could not be read.
         """
         options = self._options
@@ -109,7 +108,12 @@ class Job:
             threshold=options.threshold,
             verbs=options.verbs,
         )
+        if self._boxes:
+            self._boxes.check_classes(predictor.vocabulary)
+        # These import torch, which the checks in the constructor should not wait for.
         from detectron2.utils import comm
+
+        from hoi_d2.predict.photos import predict_photos
 
         summary = Summary()
         with ExitStack() as stack:
@@ -124,17 +128,18 @@ class Job:
                 batch_size=options.batch_size,
             )
             outcomes = _gathered(own, len(photos)) if comm.get_world_size() > 1 else own
-            if not comm.is_main_process():
+            if comm.is_main_process():
+                for message in self._unlisted_folders:
+                    summary.add_problem(message)
+                self._write_photos(outcomes, len(photos), summary)
+                for source in sources:
+                    if source.is_video:
+                        self._write_video(predictor, source, summary)
+                print(summary.text(self._output, predictor.threshold), flush=True)
+            else:
                 deque(outcomes, maxlen=0)
-                return
-            for message in self._unlisted_folders:
-                summary.add_problem(message)
-            self._write_photos(outcomes, len(photos), summary)
-            for source in sources:
-                if source.is_video:
-                    self._write_video(predictor, source, summary)
-        print(summary.text(self._output, predictor.threshold))
-        if summary.counts["problem"]:
+        # A process that left alone would make the others fail at their next exchange.
+        if any(comm.all_gather(summary.counts["problem"])):
             sys.exit(1)
 
     def _remaining(self, done: set[str], summary: Summary) -> list[Source]:
@@ -152,7 +157,7 @@ class Job:
             return None
         return self._output.overlay_path(name, suffix, self._names)
 
-    def _write_photos(self, outcomes: Iterator[Outcome], total: int, summary: Summary) -> None:
+    def _write_photos(self, outcomes: Iterator["Outcome"], total: int, summary: Summary) -> None:
         with self._output.predictions.open("ab") as lines:
             for outcome in tqdm(outcomes, total=total, unit="photo", **_PROGRESS):
                 if isinstance(outcome, HOIError):
@@ -193,7 +198,7 @@ class Job:
         summary.counts["video"] += 1
 
 
-def _gathered(own: Iterator[Outcome], total: int) -> Iterator[Outcome]:
+def _gathered(own: Iterator["Outcome"], total: int) -> Iterator["Outcome"]:
     """Every process's outcomes, dealt back into one order. Empty but for the first process."""
     from detectron2.utils import comm
 

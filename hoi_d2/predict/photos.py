@@ -1,5 +1,6 @@
 """Decoding, inference and drawing of many photos, each stage overlapping the others."""
 
+import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -9,10 +10,11 @@ import numpy as np
 from PIL import Image
 
 from hoi_d2.data.images import read_photo
-from hoi_d2.data.streams import fork, map_ahead
+from hoi_d2.data.streams import fork
 from hoi_d2.errors import HOIError
 from hoi_d2.predict.boxes import GivenBoxes
 from hoi_d2.predict.sources import Source
+from hoi_d2.runtime.pipeline import ordered_map
 from hoi_d2.structures import HOIRecord
 from hoi_d2.vis.overlay import draw_overlay
 
@@ -60,8 +62,10 @@ def predict_photos(
             _save_overlay(photo.pixels, record, path)
         return record.replace(file_name=photo.name)
 
-    photos = map_ahead(read, sources)
-    return map_ahead(finish, _infer(predictor, photos, boxes is not None, batch_size))
+    # A GPU needs several threads to keep it fed; on a CPU, the model needs the cores.
+    workers = min(8, max(1, (os.cpu_count() or 1) // 2))
+    photos = ordered_map(read, sources, workers)
+    return ordered_map(finish, _infer(predictor, photos, boxes is not None, batch_size), workers)
 
 
 def _infer(

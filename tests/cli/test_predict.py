@@ -226,6 +226,9 @@ def test_given_boxes_replace_the_detector():
     }
     assert "b.png is 160x120" in result.stderr and "does not list them: 1" in result.stdout
 
+    Path("boxes.jsonl").write_text(json.dumps(records[0]).replace("ball", "ladder"))
+    assert "boxes of ladder" in predict("in", "--boxes", "boxes.jsonl", status=1).output
+
 
 @pytest.mark.parametrize(
     ("arguments", "status", "message"),
