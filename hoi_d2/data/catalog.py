@@ -39,7 +39,7 @@ def register_hoi_dataset(
     def load() -> Annotations:
         if isinstance(annotations, Annotations):
             return annotations
-        return _read(Path(annotations), coco_instances)
+        return _read(Path(annotations), Path(coco_instances) if coco_instances else None)
 
     _register(name, load, partial(Path, images))
 
@@ -87,7 +87,7 @@ def _vcoco(split: str) -> Annotations:
 
 def _read(
     path: Path,
-    coco_instances: PathLike | None = None,
+    coco_instances: Path | None = None,
     split: str = "test",
     zero_shot: str | None = None,
 ) -> Annotations:
@@ -98,7 +98,7 @@ def _read(
 
 @lru_cache(maxsize=16)
 def _read_version(
-    version: object, path: Path, coco_instances: PathLike | None, split: str, zero_shot: str | None
+    version: object, path: Path, coco_instances: Path | None, split: str, zero_shot: str | None
 ) -> Annotations:
     annotations = read_annotations(path, coco_instances, split=split)
     if zero_shot is None:

@@ -68,7 +68,8 @@ def causes(verdicts: Verdicts, protocol: Protocol) -> np.ndarray:
         (no_object | _fits(object_keys, pair_keys, pairs), Cause.VERB),
         (~thing, Cause.OBJECT_BOX),
     ]
-    return np.select(*zip(*tests, strict=True), default=Cause.PAIRING).astype(np.int8)
+    conditions, choices = zip(*tests, strict=True)
+    return np.select(conditions, choices, default=Cause.PAIRING).astype(np.int8)
 
 
 def missed(verdicts: Verdicts) -> np.ndarray:

@@ -79,7 +79,7 @@ class _Tally:
 def _class_notes(result: TaskResult) -> list[str]:
     names = result.task.classes
     notes = []
-    if absent := [names[label] for label in np.flatnonzero(result.positives == 0)]:
+    if absent := [names[label] for label in np.flatnonzero(result.positives == 0).tolist()]:
         rule = (
             "These rules count each as AP 0; `annotated_classes` is the mean without them."
             if result.task.keeps_absent
@@ -89,7 +89,7 @@ def _class_notes(result: TaskResult) -> list[str]:
             f"No annotated pair for {len(absent)} of {len(names)} classes ({some(absent)}). {rule}"
         )
     silent = np.flatnonzero((result.positives > 0) & (result.detections == 0))
-    if unpredicted := [names[label] for label in silent]:
+    if unpredicted := [names[label] for label in silent.tolist()]:
         notes.append(
             f"No prediction for {len(unpredicted)} of the annotated classes ({some(unpredicted)}). "
             "Each has AP 0."

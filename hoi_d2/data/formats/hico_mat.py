@@ -8,31 +8,18 @@ from hoi_d2.data.annotations import Annotations
 from hoi_d2.data.builtin import hico_vocabulary
 from hoi_d2.data.formats.building import FROM_ONE_BASED, Box, lookup, pair_table
 from hoi_d2.data.formats.hico import hico_annotations
+from hoi_d2.data.formats.matlab import MatReader, load_mat
 from hoi_d2.data.formats.source import Source
 from hoi_d2.errors import HOIError
 from hoi_d2.structures import HOIRecord
 
 
-def load_mat(source: Source, names: list[str], *, simplify: bool = True) -> list[Any]:
-    """The named variables of a MATLAB file."""
-    from scipy.io import loadmat  # Slow to import, and most runs read JSON.
-
-    with source.open("rb") as stream:
-        try:
-            content = loadmat(stream, variable_names=names, simplify_cells=simplify)
-        except NotImplementedError:
-            raise source.error("MATLAB 7.3 files are not supported. Save it with -v7") from None
-        # SciPy reports a damaged file with every kind of exception.
-        except Exception as problem:
-            raise source.error(f"this is not a whole MATLAB file ({problem})") from None
-    if missing := [name for name in names if name not in content]:
-        hint = ". The boxes are in anno_bbox.mat" if missing[0].startswith("bbox_") else ""
-        raise source.error(f"there is no variable {missing[0]!r}{hint}")
-    return [content[name] for name in names]
-
-
 def read_hico_mat(source: Source, split: str) -> Annotations:
-    (photos,) = load_mat(source, [f"bbox_{split}"])
+    labels, objects = source.path.with_name("anno.mat"), None
+    with MatReader() as reader:
+        (photos,) = reader.read(load_mat, source, [f"bbox_{split}"])
+        if split == "test" and labels.is_file():
+            objects = reader.read(_labelled_objects, Source(labels))
     records = []
     for number, photo in enumerate(_structs(photos), 1):
         with source.record(f"bbox_{split}({number})"):
@@ -43,10 +30,7 @@ def read_hico_mat(source: Source, split: str) -> Annotations:
             except (KeyError, IndexError, TypeError, ValueError) as problem:
                 raise HOIError(f"this is not laid out as in HICO-DET ({problem!r})") from None
     annotations = hico_annotations(records)
-    labels = source.path.with_name("anno.mat")
-    if split == "test" and labels.is_file():
-        return annotations.replace(invisible_objects=_labelled_objects(Source(labels)))
-    return annotations
+    return annotations if objects is None else annotations.replace(invisible_objects=objects)
 
 
 def _structs(value: Any) -> list[Any]:

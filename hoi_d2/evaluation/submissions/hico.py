@@ -10,7 +10,7 @@ import numpy as np
 from hoi_d2.data.annotations import Annotations
 from hoi_d2.data.builtin import hico_vocabulary
 from hoi_d2.data.formats.building import FROM_ZERO_BASED
-from hoi_d2.data.formats.hico_mat import load_mat
+from hoi_d2.data.formats.matlab import MatReader, load_mat
 from hoi_d2.data.formats.source import Source, writing
 from hoi_d2.errors import HOIError
 from hoi_d2.evaluation.protocols.hico import HicoProtocol
@@ -48,12 +48,13 @@ def read_caches(path: Path, annotations: Annotations) -> list[HOIRecord]:
 
     names = sorted(record.file_name for record in annotations.records)
     cells: list[list[tuple[int, np.ndarray]]] = [[] for _ in names]
-    for file, classes in files.items():
-        for row, photo, rows in _filled_cells(Source(file), len(classes), names):
-            cells[photo].append((classes[row], rows))
+    with MatReader() as reader:
+        for file, classes in files.items():
+            for row, photo, rows in reader.read(_filled_cells, Source(file), len(classes), names):
+                cells[photo].append((classes[row], rows))
 
     combinations = np.array(vocabulary.combinations)
-    records = []
+    records: list[HOIRecord] = []
     for name, filled in zip(names, cells, strict=True):
         table = np.concatenate([np.zeros((0, 9)), *(rows for _, rows in filled)]) + _SHIFT
         labels = [label for label, rows in filled for _ in range(len(rows))]
@@ -80,7 +81,7 @@ def _filled_cells(
     source: Source, classes: int, names: list[str]
 ) -> list[tuple[int, int, np.ndarray]]:
     (cells,) = load_mat(source, ["all_boxes"], simplify=False)
-    if cells.dtype != object:
+    if getattr(cells, "dtype", None) != np.dtype(object):
         raise source.error(
             "all_boxes is a plain matrix, not a cell array. PPDM and GEN-VLKT write such files as "
             "a first step; convert them with their script"

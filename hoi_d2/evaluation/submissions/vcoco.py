@@ -89,7 +89,7 @@ def _array(values: Any, shape: tuple[int, ...]) -> np.ndarray | None:
     try:
         array = np.array(msgspec.convert(values, schema), dtype=np.float64)
         return None if np.isinf(array).any() else array
-    except (msgspec.ValidationError, OverflowError):
+    except (ValueError, msgspec.ValidationError, OverflowError):
         return None
 
 

@@ -190,3 +190,13 @@ def test_official_vcoco_keeps_its_protocol_through_json_lines(tmp_path, real_dat
         read_annotations(
             folder / "vcoco_actions.json.gz", real_data / "golden/vcoco_instances.json.gz"
         )
+
+
+def test_a_mat_file_that_would_crash_scipy_gets_a_message(tmp_path):
+    path = tmp_path / "anno_bbox.mat"
+    savemat(path, {"bbox_test": np.ones((1, 1))})
+    content = bytearray(path.read_bytes())
+    content[-16] = 0  # The type of the numbers, which SciPy looks up unchecked.
+    path.write_bytes(content)
+    with pytest.raises(HOIError, match="not a whole MATLAB file"):
+        read_annotations(path)
