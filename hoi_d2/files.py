@@ -1,5 +1,6 @@
 """Writing files so that an interruption loses nothing."""
 
+import hashlib
 import os
 import uuid
 from collections.abc import Iterator
@@ -29,3 +30,9 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
 def cache_dir() -> Path:
     """Where converted networks and stored features go. Everything in it can be deleted."""
     return Path(os.environ.get("HOI_D2_CACHE") or user_cache_path("hoi_d2"))
+
+
+def file_digest(path: PathLike) -> str:
+    """The SHA-256 of a file's content."""
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,47 @@
+"""From a config to a model that is ready to run."""
+
+from detectron2.config import CfgNode
+from detectron2.modeling import META_ARCH_REGISTRY
+from torch import nn
+
+from hoi_d2.data.vocabularies import configured_vocabulary
+from hoi_d2.engine.configuration import resolve_device
+from hoi_d2.engine.model_folder import resolve_weights
+from hoi_d2.engine.weights import load_weights
+from hoi_d2.errors import HOIError
+from hoi_d2.modeling import HOIRCNN
+from hoi_d2.modeling.registry import get_part
+from hoi_d2.runtime import accelerate
+
+
+def resolved(cfg: CfgNode) -> CfgNode:
+    """A writable copy, with the device and the weights spelt out."""
+    cfg = cfg.clone()
+    cfg.defrost()
+    cfg.MODEL.DEVICE = str(resolve_device(cfg.MODEL.DEVICE))
+    cfg.MODEL.WEIGHTS = resolve_weights(cfg.MODEL.WEIGHTS)
+    return cfg
+
+
+def build_fresh_model(cfg: CfgNode, training: bool) -> nn.Module:
+    """The model of a `resolved` config on its device, before `MODEL.WEIGHTS` is loaded."""
+    architecture = get_part(META_ARCH_REGISTRY, cfg.MODEL.META_ARCHITECTURE)
+    if issubclass(architecture, HOIRCNN):
+        model = architecture(cfg, configured_vocabulary(cfg, training))
+    else:
+        model = architecture(cfg)
+    device = resolve_device(cfg.MODEL.DEVICE)
+    if not cfg.MODEL.HOI.EXACT:
+        accelerate(model, device)
+    return model.to(device)
+
+
+def load_trained_model(cfg: CfgNode) -> nn.Module:
+    """The model for inference. Every weight comes from `MODEL.WEIGHTS`."""
+    cfg = resolved(cfg)
+    if not cfg.MODEL.WEIGHTS:
+        raise HOIError("Inference needs trained weights: set MODEL.WEIGHTS.")
+    cfg.MODEL.HOI.NEW_PARTS = ()
+    model = build_fresh_model(cfg, training=False)
+    load_weights(model, cfg.MODEL.WEIGHTS)
+    return model.eval()

@@ -1,0 +1,51 @@
+"""The files through which a run resumes."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import torch
+from detectron2.engine import HookBase
+
+from hoi_d2.files import PathLike, atomic_path
+
+POINTER = "last_checkpoint"
+FINAL = "model_final.pth"
+KEPT = 2
+
+
+def last_checkpoint(folder: PathLike) -> Path | None:
+    pointer = Path(folder, POINTER)
+    return Path(folder, pointer.read_text("utf-8").strip()) if pointer.exists() else None
+
+
+def periodic_checkpoints(folder: PathLike) -> list[Path]:
+    return sorted(p for p in Path(folder).glob("*.pth") if re.fullmatch(r"model_\d{7,}", p.stem))
+
+
+def save_checkpoint(folder: PathLike, name: str, state: dict[str, Any]) -> None:
+    """The pointer moves only once the file is whole, and older files go only after that."""
+    with atomic_path(Path(folder, name)) as path, path.open("wb") as file:
+        try:
+            torch.save(state, file)
+        except RuntimeError as error:
+            # PyTorch reports a full disk as a fault in its archive writer.
+            raise OSError(f"Could not write {Path(folder, name)}. Is the disk full?") from error
+    with atomic_path(Path(folder, POINTER)) as path:
+        path.write_text(name, "utf-8")
+    for old in periodic_checkpoints(folder)[:-KEPT]:
+        old.unlink()
+
+
+class CheckpointHook(HookBase):
+    """Register it after evaluation, so that the best score so far is part of what it saves."""
+
+    def __init__(self, folder: PathLike, period: int) -> None:
+        self.folder, self.period = folder, period
+
+    def after_step(self) -> None:
+        done = self.trainer.iter + 1
+        if done == self.trainer.max_iter:
+            save_checkpoint(self.folder, FINAL, self.trainer.state_dict())
+        elif self.period > 0 and done % self.period == 0:
+            save_checkpoint(self.folder, f"model_{done - 1:07d}.pth", self.trainer.state_dict())

@@ -1,0 +1,85 @@
+"""Reading and writing configs so that no file can run code."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+import yaml
+from detectron2.config import CfgNode, get_cfg
+from detectron2.utils import comm
+from detectron2.utils.file_io import PathManager
+from iopath.common.file_io import g_pathmgr
+
+from hoi_d2.config import add_hoi_config
+from hoi_d2.errors import HOIError
+from hoi_d2.files import PathLike
+
+_CONFIG_ERRORS = yaml.YAMLError, AssertionError, AttributeError, TypeError, ValueError
+
+# iopath's usage counter prints a traceback of its own whenever a file is opened.
+for _manager in (PathManager, g_pathmgr):
+    _manager.set_logging(False)
+
+
+def default_config() -> CfgNode:
+    cfg = get_cfg()
+    add_hoi_config(cfg)
+    return cfg
+
+
+def load_config(path: PathLike, overrides: Sequence[Any] = ()) -> CfgNode:
+    """A config file with its `_BASE_` files, then `overrides` as KEY, VALUE, KEY, VALUE..."""
+    if not Path(path).is_file():
+        raise HOIError(f"There is no config file {str(path)!r}.")
+    cfg = default_config()
+    try:
+        cfg.merge_from_file(str(path), allow_unsafe=False)
+    except RecursionError as error:
+        raise HOIError(f"The _BASE_ entries of {path} form a circle.") from error
+    except (KeyError, *_CONFIG_ERRORS) as error:
+        raise HOIError(f"{path} is not a usable config: {error}") from error
+    try:
+        cfg.merge_from_list(list(overrides))
+    except _CONFIG_ERRORS as error:
+        raise HOIError(
+            f"Cannot apply the options {' '.join(map(str, overrides))}: {error}\n"
+            "Options are KEY VALUE pairs, and a value keeps its key's type: write 0.0 for a "
+            "float, False for a switch, and \"'2027'\" for text that looks like a number."
+        ) from error
+    return cfg
+
+
+def flat_config(cfg: CfgNode) -> str:
+    """
+    YAML without `_BASE_`. It holds all of `MODEL.HOI` but only the Detectron2 keys that were
+    changed, because Detectron2's versions differ in which keys they have.
+    """
+
+    def changed(node: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
+        return {
+            key: changed(value, defaults.get(key, {})) if isinstance(value, dict) else value
+            for key, value in node.items()
+            if value != defaults.get(key)
+        }
+
+    defaults = default_config()
+    del defaults.MODEL["HOI"]
+    return yaml.safe_dump(changed(cfg, defaults), default_flow_style=None, width=100)
+
+
+def resolve_device(name: str) -> torch.device:
+    """ "auto" is this process's GPU if the machine has one, and otherwise the CPU."""
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        device = torch.device(name)
+    except RuntimeError as error:
+        raise HOIError(f"{name!r} is not a device. Choose auto, cpu, cuda or cuda:N.") from error
+    if device.type == "cuda" and device.index is None:
+        device = torch.device("cuda", comm.get_local_rank())
+    if device.type == "cuda" and device.index >= torch.cuda.device_count():
+        raise HOIError(f"This machine, or this build of PyTorch, has no {device}. Choose cpu.")
+    if device.type not in ("cpu", "cuda"):
+        raise HOIError(f"The device {name!r} is not supported. Choose auto, cpu, cuda or cuda:N.")
+    return device

@@ -1,0 +1,28 @@
+"""The model and its parts. Importing this package registers them all."""
+
+from hoi_d2.modeling import backbone, edge_classifier, encoders, graph_networks  # noqa: F401
+from hoi_d2.modeling.graph import Graph, GraphState, Widths
+from hoi_d2.modeling.meta_arch import HOIRCNN
+from hoi_d2.modeling.registry import (
+    BOX_SOURCE_REGISTRY,
+    ENCODER_REGISTRY,
+    FEATURE_SOURCE_REGISTRY,
+    GRAPH_NETWORK_REGISTRY,
+    LOSS_REGISTRY,
+    SCORER_REGISTRY,
+)
+from hoi_d2.modeling.roi_heads import HOIROIHeads
+
+__all__ = [
+    "BOX_SOURCE_REGISTRY",
+    "ENCODER_REGISTRY",
+    "FEATURE_SOURCE_REGISTRY",
+    "GRAPH_NETWORK_REGISTRY",
+    "HOIRCNN",
+    "LOSS_REGISTRY",
+    "SCORER_REGISTRY",
+    "Graph",
+    "GraphState",
+    "HOIROIHeads",
+    "Widths",
+]

@@ -1,0 +1,56 @@
+"""timm networks as Detectron2 backbones."""
+
+from detectron2.config import CfgNode
+from detectron2.layers import FrozenBatchNorm2d, ShapeSpec
+from detectron2.modeling import BACKBONE_REGISTRY, Backbone
+from torch import Tensor
+
+from hoi_d2.modeling.networks import FEATURE_STRIDE, create_timm_features
+
+OUTPUT_NAME = "stride16"
+
+
+class TimmBackbone(Backbone):
+    """
+    Gives one map, "stride16". For VGG16 that is conv5_3.
+
+    Args:
+        weights: the hub repository or folder with ImageNet weights. Empty for random ones.
+        freeze_at: how many stages do not train. VGG16 has five, conv1 to conv5.
+    """
+
+    def __init__(self, architecture: str, weights: str, freeze_at: int) -> None:
+        super().__init__()
+        self.network, self.channels = create_timm_features(architecture, weights)
+        if weights:
+            # Detection batches are too small for batch statistics.
+            FrozenBatchNorm2d.convert_frozen_batchnorm(self.network)
+        levels = self.network.feature_info.info  # type: ignore[union-attr]
+        stage_ends = [level["module"].replace(".", "_") for level in levels]
+        stage = 1
+        for name, child in self.network.named_children():
+            child.requires_grad_(stage > freeze_at)
+            stage += name in stage_ends
+
+    def forward(self, images: Tensor) -> dict[str, Tensor]:
+        return {OUTPUT_NAME: self.network(images)[0]}
+
+    def output_shape(self) -> dict[str, ShapeSpec]:
+        return {OUTPUT_NAME: ShapeSpec(channels=self.channels, stride=FEATURE_STRIDE)}
+
+
+def _build(cfg: CfgNode, architecture: str) -> TimmBackbone:
+    # MODEL.WEIGHTS would overwrite the ImageNet weights, so it saves their download.
+    replaced = cfg.MODEL.WEIGHTS and "backbone" not in cfg.MODEL.HOI.NEW_PARTS
+    weights = "" if replaced else cfg.MODEL.TIMM.WEIGHTS
+    return TimmBackbone(architecture, weights, cfg.MODEL.BACKBONE.FREEZE_AT)
+
+
+@BACKBONE_REGISTRY.register()
+def build_vgg16_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> TimmBackbone:
+    return _build(cfg, "vgg16")
+
+
+@BACKBONE_REGISTRY.register()
+def build_timm_backbone(cfg: CfgNode, input_shape: ShapeSpec) -> TimmBackbone:
+    return _build(cfg, cfg.MODEL.TIMM.ARCHITECTURE)

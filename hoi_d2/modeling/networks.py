@@ -1,0 +1,99 @@
+"""Tensor-in, tensor-out forms of pretrained networks. Each takes RGB (B, 3, H, W) in 0..255."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from hoi_d2.errors import HOIError
+from hoi_d2.modeling.pretrained import WEIGHTS_FILE, Normalize, fetch, fetch_json, load_transformers
+
+FEATURE_STRIDE = 16
+
+
+class DetectorNetwork(nn.Module):
+    """A transformers detector. Gives (B, Q, labels) probabilities and (B, Q, 4) boxes in 0..1."""
+
+    def __init__(self, source: str) -> None:
+        super().__init__()
+        self.normalize = Normalize.for_transformers(source)
+        self.model = load_transformers("AutoModelForObjectDetection", source)
+        self.num_labels = len(fetch_json(source, "config.json")["id2label"])
+
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        outputs = self.model(pixel_values=self.normalize(images))
+        logits = outputs.logits.float()
+        # DETR has one more class, for "nothing". Its successors score each class on its own.
+        has_background = logits.shape[-1] > self.num_labels
+        probabilities = logits.softmax(-1)[..., :-1] if has_background else logits.sigmoid()
+        centres, sides = outputs.pred_boxes.float().chunk(2, dim=-1)
+        return probabilities, torch.cat([centres - sides / 2, centres + sides / 2], dim=-1)
+
+
+class VisionTransformerNetwork(nn.Module):
+    """A transformers ViT, such as DINOv2, on square images. Gives the (B, h, w, C) patch tokens."""
+
+    class_name = "AutoModel"
+
+    def __init__(self, source: str) -> None:
+        super().__init__()
+        self.normalize = Normalize.for_transformers(source)
+        self.model: Any = load_transformers(self.class_name, source)
+
+    def forward(self, images: Tensor) -> tuple[Tensor]:
+        pixels = self.normalize(images)
+        tokens = self.model(pixel_values=pixels, interpolate_pos_encoding=True).last_hidden_state
+        side = images.shape[-1] // self.model.config.patch_size
+        # Class and register tokens come first.
+        return (tokens[:, -side * side :].unflatten(1, (side, side)),)
+
+
+class SiglipNetwork(VisionTransformerNetwork):
+    """SigLIP's image tower without its pooling head, which runs per box instead."""
+
+    class_name = "SiglipVisionModel"
+
+    def __init__(self, source: str) -> None:
+        super().__init__(source)
+        self.model.use_head = False
+
+
+def create_timm_features(architecture: str, weights: str = "") -> tuple[nn.Module, int]:
+    """
+    A timm network cut after its last map of stride 16, and that map's channels.
+
+    Args:
+        weights: the hub repository or folder to load from. Empty for random weights.
+    """
+    import timm
+
+    with torch.device("meta"):
+        levels = timm.create_model(architecture, features_only=True).feature_info.info
+    matching = [index for index, level in enumerate(levels) if level["reduction"] == FEATURE_STRIDE]
+    if not matching:
+        raise HOIError(f"{architecture} has no feature map of stride {FEATURE_STRIDE}.")
+    network = timm.create_model(
+        architecture,
+        features_only=True,
+        out_indices=matching[-1:],
+        pretrained=bool(weights),
+        pretrained_cfg_overlay={"file": str(fetch(weights, WEIGHTS_FILE))} if weights else None,
+    )
+    return network, levels[matching[-1]]["num_chs"]
+
+
+class TimmNetwork(nn.Module):
+    """A timm network, such as VGG16. Gives its (B, h, w, C) map of stride 16."""
+
+    def __init__(self, source: str) -> None:
+        super().__init__()
+        config = fetch_json(source, "config.json")
+        self.normalize = Normalize(
+            config["pretrained_cfg"]["mean"], config["pretrained_cfg"]["std"]
+        )
+        self.model, _ = create_timm_features(config["architecture"], source)
+
+    def forward(self, images: Tensor) -> tuple[Tensor]:
+        (feature_map,) = self.model(self.normalize(images))
+        channels_last = getattr(self.model, "output_fmt", "NCHW") == "NHWC"
+        return (feature_map if channels_last else feature_map.permute(0, 2, 3, 1),)

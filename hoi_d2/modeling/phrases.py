@@ -1,0 +1,87 @@
+"""Combinations of verb and object as English phrases, and their SigLIP text embeddings."""
+
+import hashlib
+import logging
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from hoi_d2.data.translate import spoken_verb
+from hoi_d2.files import atomic_path, cache_dir
+from hoi_d2.modeling.pretrained import fetch_folder, load_transformers, weights_digest
+from hoi_d2.structures import NO_INTERACTION, NO_OBJECT, Action, Vocabulary, name_key
+
+logger = logging.getLogger(__name__)
+
+PHRASES_PER_BATCH = 32
+
+
+def gerund(verb: str) -> str:
+    """The -ing form of a regular English verb."""
+    if verb.endswith("ing") and re.search("[aeiouy]", verb[:-3]):
+        return verb
+    if verb.endswith("ie"):
+        return f"{verb[:-2]}ying"
+    if re.search("[^eoy]e$", verb) and len(verb) > 2:
+        return f"{verb[:-1]}ing"
+    if re.fullmatch("[^aeiou]*[aeiou][^aeiouwxy]", verb):
+        return f"{verb}{verb[-1]}ing"
+    return f"{verb}ing"
+
+
+def phrase(action: Action | None, object_name: str | None) -> str:
+    """A caption for a combination. Without an action it says only that both are there."""
+    noun = name_key(object_name or "").replace("_", " ")
+    if noun and noun not in ("skis", "scissors"):
+        noun = f"{'an' if noun[0] in 'aeiou' else 'a'} {noun}"
+    if action is None or name_key(action.verb) == NO_INTERACTION:
+        return f"a photo of a person and {noun}" if noun else "a photo of a person"
+    verb, *particles = spoken_verb(action).split()
+    words = [gerund(verb), *particles, noun] if noun else [gerund(verb)]
+    return " ".join(["a photo of a person", *words])
+
+
+def embed_texts(source: str, texts: Sequence[str]) -> Tensor:
+    """(len(texts), C) unit vectors. Each is stored, so the text tower loads only for new texts."""
+    folder = cache_dir() / "phrases" / weights_digest(source)[:16]
+    paths = {text: folder / f"{hashlib.sha256(text.encode()).hexdigest()}.npy" for text in texts}
+    if missing := [text for text, path in paths.items() if not path.exists()]:
+        from transformers import AutoTokenizer
+
+        logger.info("Embedding %d phrases with %s", len(missing), source)
+        tokenizer = AutoTokenizer.from_pretrained(
+            fetch_folder(source, "tokenizer.json", "tokenizer_config.json"), trust_remote_code=False
+        )
+        # Loading draws random numbers, and a run must not depend on what was stored already.
+        with torch.random.fork_rng(devices=[]):
+            tower = load_transformers("SiglipTextModel", source)
+        length = tower.config.max_position_embeddings  # type: ignore[union-attr]
+        for start in range(0, len(missing), PHRASES_PER_BATCH):
+            batch = missing[start : start + PHRASES_PER_BATCH]
+            # SigLIP was trained on padded text, and reads its answer from the last position.
+            tokens = tokenizer(
+                batch, padding="max_length", max_length=length, truncation=True, return_tensors="pt"
+            )
+            vectors = F.normalize(tower(input_ids=tokens["input_ids"]).pooler_output, dim=1)
+            for text, vector in zip(batch, vectors, strict=True):
+                with atomic_path(paths[text]) as path:
+                    np.save(path, vector.numpy())
+    return torch.from_numpy(np.stack([np.load(paths[text]) for text in texts]))
+
+
+def embed_combinations(
+    source: str, vocabulary: Vocabulary, combinations: Sequence[tuple[int, int]]
+) -> Tensor:
+    """
+    (len(combinations), C) the direction that each verb adds to a caption of its object. The object
+    is left out because the detector has settled it already.
+    """
+    names = [None if row == NO_OBJECT else vocabulary.objects[row] for _, row in combinations]
+    actions = [vocabulary.actions[action] for action, _ in combinations]
+    texts = [*map(phrase, actions, names), *(phrase(None, name) for name in names)]
+    with_verb, without = embed_texts(source, texts).chunk(2)
+    return with_verb - without

@@ -1,0 +1,70 @@
+"""Training labels for the edges of a graph."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hoi_d2.modeling.detections import Detections, stack_padded
+from hoi_d2.modeling.geometry import box_iou
+from hoi_d2.modeling.graph import Graph, Nodes
+from hoi_d2.structures import NO_OBJECT, HOIRecord
+
+MATCH_IOU = 0.5
+
+
+@dataclass
+class Labels:
+    """
+    Attributes:
+        actions: (E, A) 1 where the pair does the action.
+        annotated: (E, A) False where the data set cannot say, so that 0 is no negative.
+        human_annotated: (H,) False for people whose actions nobody annotated.
+        possible: (E, A) the actions that can go with each edge's object.
+    """
+
+    actions: Tensor
+    annotated: Tensor
+    human_annotated: Tensor
+    possible: Tensor
+
+
+def label_graph(
+    graph: Graph, targets: Sequence[HOIRecord], known_actions: np.ndarray, possible: Tensor
+) -> Labels:
+    """
+    An edge takes the actions of each annotated pair whose two boxes it matches in class and place.
+
+    Args:
+        known_actions: (B, A) the actions that each image's data set annotates.
+    """
+    device = possible.device
+    truth = Detections.from_records(targets, device)
+
+    def column(name: str, fill: int) -> Tensor:
+        return stack_padded([getattr(t, name) for t in targets], np.int64, fill).to(device)
+
+    def matches(nodes: Nodes) -> Tensor:
+        """(N, G + 1) against each image's annotated boxes. The last column is the null object."""
+        overlaps = box_iou(nodes.boxes[:, None], truth.boxes[nodes.image]) >= MATCH_IOU
+        same = truth.present[nodes.image] & (truth.classes[nodes.image] == nodes.classes[:, None])
+        return torch.cat([overlaps & same, (nodes.classes == NO_OBJECT)[:, None]], dim=1)
+
+    image = graph.pair_humans.image
+    human_matches, object_matches = matches(graph.humans), matches(graph.objects)
+    actions = column("actions", -1)[image]
+    object_rows = column("objects", 0)[image] % object_matches.shape[1]
+    hits = human_matches[graph.edge_human].gather(1, column("subjects", 0)[image])
+    hits = hits & object_matches[graph.edge_object].gather(1, object_rows) & (actions >= 0)
+    positive = torch.zeros(possible.shape, device=device)
+    positive.scatter_add_(1, actions.clamp(min=0), hits.float())
+
+    flags = [np.zeros(len(t.boxes)) if t.unlabelled is None else t.unlabelled for t in targets]
+    unlabelled = stack_padded(flags, np.bool_).to(device)[graph.humans.image]
+    on_box = human_matches[:, :-1]
+    human_annotated = ~(on_box & unlabelled).any(dim=1) | (on_box & ~unlabelled).any(dim=1)
+    annotated = torch.from_numpy(known_actions).to(device)[image]
+    annotated = annotated & human_annotated[graph.edge_human, None]
+    return Labels(positive.clamp(max=1), annotated, human_annotated, possible)

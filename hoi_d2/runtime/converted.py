@@ -1,0 +1,91 @@
+"""A frozen network on OpenVINO: converted once, then loaded from the cache."""
+
+import hashlib
+import logging
+import os
+import threading
+import warnings
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import torch
+from filelock import FileLock
+from safetensors.torch import load_file
+from torch import Tensor
+
+from hoi_d2 import __version__
+from hoi_d2.files import atomic_path, cache_dir, file_digest
+from hoi_d2.modeling.pretrained import FrozenNetwork, weights_digest
+from hoi_d2.runtime import quantize
+from hoi_d2.runtime.intel import openvino
+
+logger = logging.getLogger(__name__)
+
+EXAMPLE_SIZE = 256, 320
+
+
+def ranges_path(source: str) -> Path:
+    """Where the package keeps the activation ranges for these weights, if it has any."""
+    return Path(__file__).parent / "ranges" / f"{weights_digest(source)[:16]}.safetensors"
+
+
+class OpenVINOStandIn:
+    """In int8 if the package has ranges for the network's weights, and otherwise in float32."""
+
+    def __init__(self, network: FrozenNetwork) -> None:
+        self.network = network
+        ranges = ranges_path(network.source)
+        self.ranges = ranges if ranges.exists() else None
+        self.precision = "float32 openvino"
+        if self.ranges:
+            recipe = file_digest(self.ranges)[:8], quantize.SMOOTHING, quantize.WEIGHT_LIMIT
+            self.precision = f"int8 {recipe}"
+        self._compiled: Any = None
+        self._compiling = threading.Lock()
+        self._per_thread = threading.local()
+
+    def __call__(self, images: Tensor) -> tuple[Tensor, ...]:
+        if not hasattr(self._per_thread, "request"):
+            with self._compiling:
+                self._compiled = self._compiled or self._compile()
+            self._per_thread.request = self._compiled.create_infer_request()
+        # A CPU gains nothing from batches, and one image at a time keeps memory flat.
+        pixels = images if images.dtype == torch.uint8 else images.round().clamp(0, 255).byte()
+        results = [self._per_thread.request.infer([image[None].numpy()]) for image in pixels]
+        columns = zip(*(result.to_tuple() for result in results), strict=True)
+        return tuple(torch.cat([torch.from_numpy(part) for part in column]) for column in columns)
+
+    def _compile(self) -> Any:
+        versions = [__version__, *map(version, ("openvino", "torch", "transformers", "timm"))]
+        key = hashlib.sha256(f"{self.network.digest} {self.precision} {versions}".encode())
+        graph = cache_dir() / "networks" / f"{key.hexdigest()[:24]}.xml"
+        if not graph.exists():
+            graph.parent.mkdir(parents=True, exist_ok=True)
+            with FileLock(graph.with_suffix(".lock")):
+                if not graph.exists():
+                    self._convert(graph)
+        settings = {
+            "PERFORMANCE_HINT": "LATENCY",
+            "INFERENCE_NUM_THREADS": int(os.environ.get("OMP_NUM_THREADS") or 0),
+            # Left to itself, OpenVINO would round a detector's boxes to bfloat16 where it can.
+            "INFERENCE_PRECISION_HINT": "f32",
+            "ENABLE_CPU_PINNING": False,
+        }
+        return openvino.Core().compile_model(graph, "CPU", settings)
+
+    def _convert(self, graph: Path) -> None:
+        logger.warning("Converting %s for this processor. This happens once.", self.network.source)
+        module = self.network.load()
+        if self.ranges:
+            quantize.quantize(module, load_file(self.ranges))
+        size = self.network.size
+        with warnings.catch_warnings(action="ignore"):
+            model = openvino.convert_model(
+                module,
+                example_input=torch.zeros(1, 3, *(size or EXAMPLE_SIZE), dtype=torch.uint8),
+                input=[([1, 3, *(size or (-1, -1))], openvino.Type.u8)],
+            )
+        # The graph appears last, so its presence shows that the weights are whole.
+        with atomic_path(graph) as graph_file, atomic_path(graph.with_suffix(".bin")) as weights:
+            openvino.serialize(model, graph_file, weights)

@@ -1,0 +1,118 @@
+"""
+Static int8 quantisation from recorded activation ranges.
+
+Layers are marked with PyTorch's fake-quantise operators, which OpenVINO turns into integer
+kernels. Ranges are filed under a digest of each layer's weights, so they can never be applied to
+another layer, however a library renames its modules.
+"""
+
+import hashlib
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+Layer = nn.Conv2d | nn.Linear
+
+# Without VNNI, sums of two products saturate at 16 bits. Seven-bit weights cannot reach that.
+WEIGHT_LIMIT = 63
+# How much of the spread between input channels moves into the weights (SmoothQuant's alpha).
+SMOOTHING = 0.5
+# Smaller layers cost little, and include a detector's sensitive outputs.
+MIN_LINEAR_WEIGHTS = 200_000
+
+
+def layer_key(layer: Layer) -> str:
+    return hashlib.sha256(layer.weight.detach().contiguous().numpy().tobytes()).hexdigest()[:16]
+
+
+def _layers(network: nn.Module) -> list[Layer]:
+    # The convolution on the pixels is cheap too, and its errors reach everything.
+    return [
+        layer
+        for layer in network.modules()
+        if (isinstance(layer, nn.Conv2d) and layer.in_channels > 3 and layer.groups == 1)
+        or (isinstance(layer, nn.Linear) and layer.weight.numel() >= MIN_LINEAR_WEIGHTS)
+    ]
+
+
+@torch.no_grad()
+def record_ranges(network: nn.Module, images: Iterable[Tensor]) -> dict[str, Tensor]:
+    """Run (3, H, W) images. Gives by layer key the (3, channels) least, greatest and mean input."""
+    seen: dict[Layer, list[Tensor]] = {}
+
+    def observe(layer: Layer, inputs: tuple[Tensor]) -> None:
+        values = inputs[0] if isinstance(layer, nn.Linear) else inputs[0].movedim(1, -1)
+        values = values.flatten(0, -2)
+        seen.setdefault(layer, []).append(
+            torch.stack([values.amin(0), values.amax(0), values.mean(0)])
+        )
+
+    hooks = [layer.register_forward_pre_hook(observe) for layer in _layers(network)]
+    for image in images:
+        network(image[None])
+    for hook in hooks:
+        hook.remove()
+    ranges = {}
+    for layer, rows in seen.items():
+        lows, highs, means = torch.stack(rows).unbind(1)
+        ranges[layer_key(layer)] = torch.stack([lows.amin(0), highs.amax(0), means.mean(0)])
+    return ranges
+
+
+class QuantizedForward:
+    """Stands in for a layer's `forward`."""
+
+    def __init__(self, layer: Layer, statistics: Tensor) -> None:
+        self.layer = layer
+        weight = (
+            layer.weight.detach().flatten(2) if layer.weight.ndim > 2 else layer.weight[..., None]
+        )
+        # Channels of very different reach share one grid, so level them against the weights.
+        reach = statistics[:2].abs().amax(0)
+        reach = reach.clamp(min=reach.median().item() * FLOOR + 1e-6)
+        weight_reach = (
+            (weight / weight.abs().amax((1, 2), keepdim=True).clamp(min=1e-9))
+            .abs()
+            .amax((0, 2))
+            .clamp(min=1e-3)
+        )
+        scale = weight_reach ** (1 - SMOOTHING) / reach**SMOOTHING
+        if isinstance(layer, nn.Conv2d) and not CONV:
+            scale = torch.ones_like(scale)
+        weight = weight / scale[:, None]
+        lows, highs, means = statistics * scale
+        self.channel_scale = scale if isinstance(layer, nn.Linear) else scale[:, None, None]
+
+        low, high = min(lows.min().item(), 0.0), max(highs.max().item(), 1e-6)
+        self.step = (high - low) / 255
+        self.zero_point = round(-low / self.step)
+        self.weight_steps = weight.abs().amax((1, 2)).clamp(min=1e-9) / WEIGHT_LIMIT
+        steps = self.weight_steps[:, None, None]
+        rounded = (weight / steps).round() * steps
+        self.weight = rounded.view_as(layer.weight)
+        self.weight_zeros = torch.zeros(len(weight), dtype=torch.int32)
+        # Rounding errors meet inputs that are mostly positive, and would shift every output.
+        self.bias = (weight - rounded).sum(2) @ means + (0 if layer.bias is None else layer.bias)
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        inputs = inputs * self.channel_scale
+        inputs = torch.fake_quantize_per_tensor_affine(inputs, self.step, self.zero_point, 0, 255)
+        weight = torch.fake_quantize_per_channel_affine(
+            self.weight, self.weight_steps, self.weight_zeros, 0, -127, 127
+        )
+        if isinstance(self.layer, nn.Linear):
+            return F.linear(inputs, weight, self.bias)
+        return self.layer._conv_forward(inputs, weight, self.bias)
+
+
+def quantize(network: nn.Module, ranges: dict[str, Tensor]) -> None:
+    """Quantise, in place, each layer that has a recorded range."""
+    for layer in _layers(network):
+        if (statistics := ranges.get(layer_key(layer))) is not None:
+            layer.forward = QuantizedForward(layer, statistics.float())  # type: ignore[assignment]
+
+
+CONV = True
+FLOOR = 0.1

@@ -1,0 +1,46 @@
+"""Choosing how each frozen network runs on the device at hand."""
+
+from functools import cached_property
+
+import torch
+from torch import Tensor, nn
+
+from hoi_d2.modeling.pretrained import FrozenNetwork
+from hoi_d2.modeling.stage import Stage
+from hoi_d2.runtime.quantize import MIN_LINEAR_WEIGHTS
+
+
+class BFloat16StandIn:
+    """The module itself, channels-last and under autocast."""
+
+    precision = "bfloat16"
+
+    def __init__(self, network: FrozenNetwork, device: torch.device) -> None:
+        self.network, self.device = network, device
+
+    @cached_property
+    def module(self) -> nn.Module:
+        module = self.network.load().to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        # Eight bits of mantissa would move boxes by pixels, so the small output layers keep all.
+        for layer in module.modules():
+            if isinstance(layer, nn.Linear) and layer.weight.numel() < MIN_LINEAR_WEIGHTS:
+                layer.register_forward_pre_hook(lambda _, inputs: inputs[0].float())
+                layer.forward = torch.autocast(self.device.type, enabled=False)(layer.forward)  # type: ignore[method-assign]
+        return module
+
+    def __call__(self, images: Tensor) -> tuple[Tensor, ...]:
+        with torch.autocast(self.device.type, torch.bfloat16):
+            return self.module(images.contiguous(memory_format=torch.channels_last))
+
+
+def accelerate(model: nn.Module, device: torch.device) -> None:
+    """Give each frozen network of a model its fastest stand-in. None loads before it is needed."""
+    for stage in model.modules():
+        if not isinstance(stage, Stage) or (network := stage.network) is None:
+            continue
+        if device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False):
+            network.stand_in = BFloat16StandIn(network, device)
+        elif device.type == "cpu" and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512"):
+            from hoi_d2.runtime.converted import OpenVINOStandIn
+
+            network.stand_in = OpenVINOStandIn(network)
