@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from hoi_d2.data.builtin import COCO_PHOTO, hico_unseen, hico_vocabulary
+from hoi_d2.data.builtin import COCO_PHOTO, HICO_PHOTO, hico_unseen, hico_vocabulary
 from hoi_d2.errors import HOIError
 from hoi_d2.structures import HOIRecord, Vocabulary, pairwise_iou
 
@@ -55,8 +55,9 @@ class Annotations:
     @cached_property
     def exif(self) -> bool:
         """Whether boxes follow EXIF turns. HICO-DET and COCO were drawn on the stored pixels."""
-        from_coco = all(COCO_PHOTO.search(record.file_name) for record in self.records)
-        return self.protocol not in ("hico", "vcoco") and not from_coco
+        names = (record.file_name for record in self.records)
+        public = all(COCO_PHOTO.search(name) or HICO_PHOTO.search(name) for name in names)
+        return self.protocol not in ("hico", "vcoco") and not public
 
     @cached_property
     def image_ids(self) -> list[int]:

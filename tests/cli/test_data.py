@@ -23,7 +23,8 @@ def photos(tmp_path):
 def test_predictions_become_pre_annotations_and_come_back_as_labels(tmp_path, photos):
     odd = '<b> & "lift"'
     sure = [(*HOLD, 0.9), (ANNA, odd, "cup", CUP, 0.8), (ANNA, "wave", None, None, 0.7)]
-    lines = [line("0.jpg", *sure, (BEN, "climb", "ladder", LADDER, 0.1)), line("1.jpg")]
+    dropped = (BEN, "climb", "ladder", LADDER, 0.1), (ANNA, "no_interaction", "cup", CUP, 0.9)
+    lines = [line("0.jpg", *sure, *dropped), line("1.jpg")]
     tasks = tmp_path / "tasks.json"
     options = "--images", photos, "--threshold", 0.5, "--verb", "fix", "--object", "pallet"
     run(
@@ -41,7 +42,7 @@ def test_predictions_become_pre_annotations_and_come_back_as_labels(tmp_path, ph
         tag: [item.get("value") for item in config.iter(tag)] for tag in ("Label", "Relation")
     }
     assert offered["Label"] == ["person", "cup", "ladder", "pallet"]
-    assert offered["Relation"] == [odd, "climb", "hold", "wave", "fix"]
+    assert offered["Relation"] == [odd, "climb", "hold", "no_interaction", "wave", "fix"]
     first, second = load(tasks)
     assert first["data"]["image"] == "/data/local-files/?d=my%20photos/0.jpg"
     results = first["predictions"][0]["result"]

@@ -14,7 +14,7 @@ from hoi_d2.data.formats.label_studio import UNLABELLED
 from hoi_d2.data.formats.source import write_json, writing
 from hoi_d2.errors import HOIError
 from hoi_d2.files import PathLike
-from hoi_d2.structures import NO_OBJECT, HOIRecord, Vocabulary
+from hoi_d2.structures import NO_INTERACTION, NO_OBJECT, HOIRecord, Vocabulary
 
 _LOCAL_FILES = "/data/local-files/?d="
 
@@ -54,6 +54,9 @@ def _task(record: HOIRecord, url_prefix: str, guessed: bool) -> dict[str, Any]:
         raise HOIError(
             f"{record.file_name}: Label Studio needs the size of the photo. Pass --images."
         )
+    if guessed:
+        useful = record.actions != record.vocabulary.find_action(NO_INTERACTION)
+        record = record.select_interactions(useful)
     percent = (record.boxes / ([record.width, record.height] * 2) * 100).clip(0, 100)
     percent[:, 2:] -= percent[:, :2]
     verbs: dict[tuple[int, int], dict[str, None]] = {}

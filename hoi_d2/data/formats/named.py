@@ -25,6 +25,10 @@ def named_annotations(named: NamedRecords) -> Annotations:
         hico = translated(records, vocabulary, hico_vocabulary())
         if hico and all(r.vocabulary.valid[r.actions, r.object_classes].all() for r in hico):
             return hico_annotations(hico)
+        if records:
+            named.source.warn(
+                "the photos are HICO-DET's, but some classes are not. The metric is pair mAP"
+            )
     from_coco = all(COCO_PHOTO.search(record.file_name) for record in records)
     if from_coco and any(record.unlabelled is not None for record in records):
         vcoco = translated(records, vocabulary, vcoco_vocabulary())
@@ -42,7 +46,10 @@ def _check(record: HOIRecord) -> None:
     classes = record.classes[record.subjects]
     if len(rows := np.flatnonzero(classes != record.vocabulary.person)):
         label = record.vocabulary.objects[classes[rows[0]]]
-        raise HOIError(f"the subject of interaction {rows[0]} is labelled {label!r}, not 'person'")
+        raise HOIError(
+            f"the subject of interaction {rows[0]} is labelled {label!r}. Whoever acts must be "
+            "labelled 'person'"
+        )
 
 
 def translated(records: list[HOIRecord], old: Vocabulary, new: Vocabulary) -> list[HOIRecord]:

@@ -123,7 +123,7 @@ def read_ppdm(source: Source) -> Annotations:
     names = [photo.file_name for _, photo in photos]
     items = [item for _, photo in photos for item in photo.hoi_annotation]
     boxes = [box for _, photo in photos for box in photo.annotations]
-    if all(item.verb for item in items) and all(box.name for box in boxes):
+    if any(item.verb for item in items) or (not items and all(box.name for box in boxes)):
         return _read_named(source, photos)
 
     file_name = source.path.name.lower()
@@ -169,7 +169,12 @@ def _read_named(source: Source, photos: list[tuple[str, _Photo]]) -> Annotations
     for where, photo in photos:
         labels = [box.name or "" for box in photo.annotations]
         actions = [(item.verb or "", item.role) for item in photo.hoi_annotation]
-        named.add(where, labels, actions, **photo.header, **_geometry(photo))
+        with source.record(where):
+            if not all(labels) or not all(verb for verb, _ in actions):
+                raise HOIError("this file names its classes, but a `name` or `verb` is missing")
+            # What goes wrong later names the photo itself.
+            place = where.removesuffix(f" ({photo.file_name})")
+            named.add(place, labels, actions, **photo.header, **_geometry(photo))
     return named_annotations(named)
 
 

@@ -2,6 +2,7 @@
 
 import gzip
 import logging
+import re
 import zlib
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager
@@ -95,7 +96,12 @@ class Source:
         try:
             return msgspec.json.decode(self.text, type=schema, strict=False)
         except (msgspec.DecodeError, RecursionError) as problem:
-            raise self.error(problem) from None
+            raise self.error(re.sub(r"\(byte (\d+)\)", self._line_of, str(problem))) from None
+
+    def _line_of(self, byte: re.Match[str]) -> str:
+        before = self.text.encode()[: int(byte[1])]
+        line = before.count(b"\n") + 1
+        return f"(line {line}, byte {byte[1]})"
 
     @cached_property
     def outline(self) -> dict[str, msgspec.Raw] | list[msgspec.Raw]:

@@ -108,14 +108,23 @@ def test_a_bad_record_is_named(tmp_path, old, new, message):
         ("a.json", json.dumps(GOOD, indent=2).encode(), "one record a line"),
         ("a.json", b'{"images": [], "categories": []}', "--coco-instances"),
         ("a.json", b"[" * 100_000, "a.json"),
+        ("a.json", b"[\n{},\n]", r"trailing comma in array \(line 3"),
         ("a.mat", b"MATLAB", "not a whole MATLAB file"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_bad_file_gets_its_cause(tmp_path, name, content, message):
     (tmp_path / name).write_bytes(content)
     with pytest.raises(HOIError, match=message):
         read_annotations(tmp_path / name)
+
+
+def test_a_ppdm_file_that_lost_a_name_is_not_taken_for_hoia(tmp_path):
+    path = tmp_path / "a.json"
+    write_ppdm(path, read_annotations(save(tmp_path / "a.jsonl", [GOOD])))
+    path.write_bytes(path.read_bytes().replace(b',"name":"person"', b""))
+    with pytest.raises(HOIError, match=r"record 1 .*`name` or `verb` is missing"):
+        read_annotations(path)
 
 
 def test_a_file_past_the_limit_is_refused(tmp_path, monkeypatch):
@@ -153,3 +162,10 @@ def test_any_damaged_value_is_read_or_named(tmp_path_factory, name, data):
         assert name in str(error)
     else:
         assert len(record.to_dict()["interactions"]) <= 1
+
+
+def test_hico_photos_with_a_foreign_class_say_that_they_lose_the_protocol(tmp_path, caplog):
+    lines = [line("HICO_test2015_00000001.jpg", (ANNA, "juggle", "cup", CUP))]
+    annotations = read_annotations(save(tmp_path / "a.jsonl", lines))
+    assert (annotations.protocol, annotations.exif) == ("pairs", False)
+    assert "The metric is pair mAP" in caplog.text
