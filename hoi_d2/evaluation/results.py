@@ -1,42 +1,14 @@
-"""What a protocol asks for, and what came out."""
+"""The outcome of an evaluation, by class and as means."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from hoi_d2.evaluation.alignment import Alignment
 from hoi_d2.evaluation.precision import Curve
-
-if TYPE_CHECKING:
-    from hoi_d2.evaluation.alignment import Alignment
-    from hoi_d2.evaluation.protocols import Protocol
-
-
-@dataclass(frozen=True, eq=False)
-class Task:
-    """
-    Classes that are each given an AP.
-
-    Attributes:
-        section: the top-level key under which the means are reported.
-        groups: by metric name, the classes that it is the mean of. The first holds them all.
-        recalls: where precision is read; None for the area under the whole curve.
-        keeps_absent: whether a class with no annotated pair stays in the means, at AP 0.
-    """
-
-    title: str
-    section: str
-    classes: Sequence[str]
-    groups: dict[str, np.ndarray]
-    recalls: Sequence[float] | None = None
-    keeps_absent: bool = False
-
-    def counted(self, positives: np.ndarray) -> dict[str, np.ndarray]:
-        """The groups, without the classes that do not count."""
-        counts = (positives > 0) | self.keeps_absent
-        return {name: members[counts[members]] for name, members in self.groups.items()}
+from hoi_d2.evaluation.protocols import Protocol, Task
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,8 +73,8 @@ class Evaluation:
         extras: further metrics of the main task's section, in points.
     """
 
-    protocol: "Protocol"
-    alignment: "Alignment"
+    protocol: Protocol
+    alignment: Alignment
     tasks: dict[str, TaskResult]
     notes: list[str]
     extras: dict[str, float] = field(default_factory=dict)

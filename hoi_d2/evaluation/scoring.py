@@ -9,8 +9,8 @@ from hoi_d2.data.formats.source import some
 from hoi_d2.evaluation.accuracy import top_verb_accuracy
 from hoi_d2.evaluation.alignment import align
 from hoi_d2.evaluation.precision import Curve, rank_by_class
-from hoi_d2.evaluation.protocols import Verdicts, build_protocol
-from hoi_d2.evaluation.results import Evaluation, Task, TaskResult
+from hoi_d2.evaluation.protocols import Task, Verdicts, build_protocol
+from hoi_d2.evaluation.results import Evaluation, TaskResult
 from hoi_d2.structures import HOIRecord
 
 

@@ -2,12 +2,12 @@
 
 from hoi_d2.data.annotations import Annotations
 from hoi_d2.errors import HOIError
-from hoi_d2.evaluation.protocols.base import Protocol, Verdicts
+from hoi_d2.evaluation.protocols.base import Protocol, Task, Verdicts
 from hoi_d2.evaluation.protocols.hico import HicoProtocol
 from hoi_d2.evaluation.protocols.pairs import HoiaProtocol, PairProtocol
 from hoi_d2.evaluation.protocols.vcoco import VcocoProtocol
 
-__all__ = ["Protocol", "Verdicts", "build_protocol"]
+__all__ = ["Protocol", "Task", "Verdicts", "build_protocol"]
 
 _PROTOCOLS: dict[str, type[Protocol]] = {
     "vcoco": VcocoProtocol,

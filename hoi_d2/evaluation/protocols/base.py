@@ -1,16 +1,41 @@
 """What every protocol provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from hoi_d2.data.annotations import Annotations
 from hoi_d2.evaluation.alignment import Alignment
-from hoi_d2.evaluation.results import Task
 from hoi_d2.evaluation.table import Table
 from hoi_d2.structures import Action, Vocabulary
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """
+    Classes that are each given an AP.
+
+    Attributes:
+        section: the top-level key under which the means are reported.
+        groups: by metric name, the classes that it is the mean of. The first holds them all.
+        recalls: where precision is read; None for the area under the whole curve.
+        keeps_absent: whether a class with no annotated pair stays in the means, at AP 0.
+    """
+
+    title: str
+    section: str
+    classes: Sequence[str]
+    groups: dict[str, np.ndarray]
+    recalls: Sequence[float] | None = None
+    keeps_absent: bool = False
+
+    def counted(self, positives: np.ndarray) -> dict[str, np.ndarray]:
+        """The groups, without the classes that do not count."""
+        counts = (positives > 0) | self.keeps_absent
+        return {name: members[counts[members]] for name, members in self.groups.items()}
 
 
 class Verdicts(NamedTuple):

@@ -16,8 +16,7 @@ from hoi_d2.evaluation.matching import (
     photo_keys,
 )
 from hoi_d2.evaluation.precision import OFFICIAL_RECALLS, UPT_RECALLS
-from hoi_d2.evaluation.protocols.base import Protocol, Verdicts
-from hoi_d2.evaluation.results import Task
+from hoi_d2.evaluation.protocols.base import Protocol, Task, Verdicts
 from hoi_d2.evaluation.table import UNKNOWN_CLASS, Table
 from hoi_d2.structures import NO_OBJECT, box_iou
 

@@ -13,8 +13,7 @@ from hoi_d2.evaluation.matching import (
     pair_overlap,
     photo_keys,
 )
-from hoi_d2.evaluation.protocols.base import Protocol, Verdicts
-from hoi_d2.evaluation.results import Task
+from hoi_d2.evaluation.protocols.base import Protocol, Task, Verdicts
 from hoi_d2.evaluation.table import Table
 from hoi_d2.structures import NO_OBJECT
 
