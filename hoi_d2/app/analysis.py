@@ -74,7 +74,8 @@ class PhotoAnalysis:
         """`person` is one of `Display.people`. Any other value stands for the first."""
         record = self._record.above(threshold)
         is_person = record.classes == record.vocabulary.person
-        people = {box_name(record, row): row for row in np.flatnonzero(is_person).tolist()}
+        actors_first = [*record.subjects.tolist(), *np.flatnonzero(is_person).tolist()]
+        people = {box_name(record, row): row for row in actors_first}
         display = Display(["Who", "Does", "With", "Score"], people=list(people))
         assert record.scores is not None
         for row in np.flatnonzero(is_interaction(record)).tolist():
@@ -86,7 +87,7 @@ class PhotoAnalysis:
             pixels = draw_overlay(self._pixels, record)
         else:
             draw = draw_graph_attention if view == GRAPH else draw_attention_map
-            pixels = draw(self._pixels, record, people.get(person or "", min(people.values())))
+            pixels = draw(self._pixels, record, people.get(person or "", actors_first[0]))
         display.picture = display.file("overlay.jpg")
         Image.fromarray(pixels).save(display.picture, quality=92, subsampling=0)
         return display

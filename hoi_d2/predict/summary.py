@@ -41,13 +41,14 @@ class Summary:
 
     def add_event(self, event: "Event") -> None:
         phrase = f"{event.verb} {event.object or ''}".replace("_", " ").strip()
-        self._add_finding("event", phrase, event.score, f", {event.start:.1f}-{event.end:.1f} s")
+        detail = f", {event.start:.1f}-{event.end:.1f} s, person {event.subject_track}"
+        self._add_finding("event", phrase, event.score, detail)
 
-    def _add_finding(self, kind: str, phrase: str, score: float, when: str = "") -> None:
+    def _add_finding(self, kind: str, phrase: str, score: float, detail: str = "") -> None:
         self.counts[kind] += 1
         self._commonest[phrase] += 1
         if len(self._examples) < _LISTED:
-            self._examples.append(f"{score:6.0%}  {phrase}{when}")
+            self._examples.append(f"{score:6.0%}  {phrase}{detail}")
 
     def text(self, output: OutputFolder, threshold: float) -> str:
         counts, lines = self.counts, []
@@ -61,6 +62,8 @@ class Summary:
             lines[-1] += f" with a score of {threshold:g} or more, in {seconds:.1f} s"
         if counts["photo"] + counts["video"] == 1:
             lines += self._examples
+            if more := self._commonest.total() - len(self._examples):
+                lines.append(f"        and {more:,} more")
         else:
             lines += [f"{n:6}  {phrase}" for phrase, n in self._commonest.most_common(_LISTED)]
         if (counts["photo"] or counts["video"]) and not self._commonest and threshold > 0:

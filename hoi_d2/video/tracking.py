@@ -9,6 +9,7 @@ from trackers import BIoU, ByteTrackTracker
 
 from hoi_d2.structures import HOIRecord, pairwise_iou
 from hoi_d2.video.frames import Result
+from hoi_d2.vis.overlay import SURE_BOX
 
 _UNTRACKED = -1
 
@@ -22,8 +23,8 @@ def track(results: Iterable[Result], threshold: float, ids: "count[int]") -> Ite
     Give the boxes of one shot their `tracks`, and drop those that belong to none.
 
     Args:
-        threshold: a box that a photo's result would keep at this threshold can start a track.
-            A weaker one can only continue a track.
+        threshold: a box can start a track if it is in an interaction with this score, or if the
+            detector is sure of it. Other boxes can only continue a track.
         ids: the source of numbers for new tracks.
     """
     # ByteTrack ignores classes, and would hand a rider's track to the horse.
@@ -45,6 +46,8 @@ def track(results: Iterable[Result], threshold: float, ids: "count[int]") -> Ite
 
 def _is_strong(record: HOIRecord, threshold: float) -> np.ndarray:
     rows = np.arange(len(record.boxes))
+    if record.box_scores is not None:
+        record = record.replace(box_scores=record.box_scores * (record.box_scores >= SURE_BOX))
     return np.isin(rows, np.asarray(record.replace(tracks=rows).above(threshold).tracks))
 
 

@@ -8,6 +8,8 @@ from hoi_d2.vis.canvas import Canvas, Link
 from hoi_d2.vis.labels import Row
 from hoi_d2.vis.wording import describe, is_interaction
 
+# Below this score, most boxes that take part in nothing are fragments or duplicates.
+SURE_BOX = 0.7
 _MAX_BYSTANDERS = 30
 
 
@@ -50,5 +52,6 @@ def draw_overlay(
     bystanders = np.arange(len(record.boxes))
     if record.box_scores is not None:
         bystanders = np.argsort(-record.box_scores, kind="stable")[:_MAX_BYSTANDERS]
+        bystanders = bystanders[record.box_scores[bystanders] >= SURE_BOX]
     links = [Link(*pair, text) for pair, text in pairs.items()]
     return Canvas(image, record).draw(links, bystanders.tolist())

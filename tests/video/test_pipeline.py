@@ -85,7 +85,7 @@ def test_weak_boxes_continue_tracks_and_actions_need_no_object():
         vocabulary=Vocabulary(("person",), actions, ()),
         boxes=[[0, 0, 30, 60], [80, 0, 110, 60]],
         classes=[0, 0],
-        box_scores=[0.9, 0.2],
+        box_scores=[0.9, 0.6],
         subjects=[0, 0],
         objects=[NO_OBJECT] * 2,
         actions=[0, 1],
@@ -94,6 +94,7 @@ def test_weak_boxes_continue_tracks_and_actions_need_no_object():
     faint = record.replace(box_scores=[0.2, 0.2], scores=[0.1, 0.1])
     script = [record] * 5 + [faint] * 20 + [record] * 5
     records = follow([paint({})] * 30, Scripted(script), frame_rate=10)
+    assert records[0].tracks.tolist() == [1]
     assert [(e.subject_track, e.verb, e.object_track, e.start) for e in find_events(records)] == [
         (1, "run", None, 0.0),
         (1, "run", None, 2.5),

@@ -55,6 +55,12 @@ def test_no_interaction_is_hidden_unless_asked_for():
     assert not np.array_equal(draw_overlay(PHOTO, idle, show_no_interaction=True), bare)
 
 
+def test_a_doubtful_box_shows_only_in_an_interaction():
+    drawn = draw_overlay(PHOTO, scene(box_scores=[0.3] * 3))
+    assert np.array_equal(drawn, draw_overlay(PHOTO, scene().select_boxes([0, 1])))
+    assert not np.array_equal(drawn, draw_overlay(PHOTO, scene(box_scores=[0.9] * 3)))
+
+
 def test_limits_keep_the_best_scores_and_spare_annotations():
     many = scene(subjects=[0] * 3, objects=[2, 1, 1], actions=[0, 2, 0], scores=[0.5, 0.6, 0.9])
     limits = {"max_pairs": 1, "max_verbs": 1}
