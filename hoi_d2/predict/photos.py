@@ -4,7 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 from PIL import Image
@@ -85,7 +85,7 @@ def _infer(
     for_pixels, *for_boxes = fork(readable(), 2 if have_boxes else 1)
     for record in predictor.stream(
         (photo.pixels for photo in for_pixels),
-        boxes=(photo.boxes for photo in for_boxes[0]) if have_boxes else None,
+        boxes=(cast(HOIRecord, photo.boxes) for photo in for_boxes[0]) if have_boxes else None,
         batch_size=batch_size,
     ):
         while isinstance(photo := sent.popleft(), HOIError):
