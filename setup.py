@@ -1,4 +1,4 @@
-"""Metadata lives in pyproject.toml; this file keeps Detectron2's `setup.py develop` habit working."""
+"""Metadata lives in pyproject.toml; this file is for tools that look for a setup.py."""
 
 from setuptools import setup
 

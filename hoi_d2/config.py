@@ -101,7 +101,7 @@ def add_hoi_config(cfg: CN) -> None:
     hoi.SCORER.BOX_SCORE_POWER = 1.0
     # EdgeClassifier: a supervised probability that the pair interacts at all.
     hoi.SCORER.INTERACTIVENESS = True
-    # EdgeClassifier: compare boxes with phrases. FEATURES.SOURCE must be a SigLIP model.
+    # EdgeClassifier: compare boxes with phrases, if the features come from SigLIP.
     hoi.SCORER.PHRASES = True
 
     hoi.LOSS = CN()

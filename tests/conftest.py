@@ -15,3 +15,50 @@ def real_data():
     if not folder:
         pytest.skip("HOI_D2_TEST_DATA does not name a folder of real data")
     return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    """No test reads or fills the user's cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HOI_D2_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def networks(tmp_path_factory):
+    """A folder with tiny random "detr", "siglip", "dino" and "timm" models."""
+    import tiny
+
+    folder = tmp_path_factory.mktemp("networks")
+    tiny.write_networks(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def toy_data(tmp_path_factory):
+    """Registers "tiny_train" and "tiny_val". Gives the options that do so for train_net.py."""
+    import tiny
+
+    from hoi_d2 import register_hoi_dataset
+
+    folder = tmp_path_factory.mktemp("toy")
+    arguments = []
+    for seed, (name, count) in enumerate((("tiny_train", 24), ("tiny_val", 9))):
+        labels = tiny.write_toy_data(folder, count, seed)
+        register_hoi_dataset(name, labels, folder)
+        arguments += ["--dataset", name, str(labels), str(folder)]
+    return arguments
+
+
+@pytest.fixture(scope="session")
+def edge_run(networks, toy_data, tmp_path_factory):
+    """The folder of a tiny edge model, trained for a few steps."""
+    import tiny
+
+    from hoi_d2 import HOITrainer
+
+    folder = tmp_path_factory.mktemp("edge_run")
+    options = "SOLVER.MAX_ITER", 8, "MODEL.HOI.BOXES.APPEND_GROUND_TRUTH", True
+    HOITrainer(tiny.edge_config(networks, *options, "OUTPUT_DIR", str(folder))).train()
+    return folder

@@ -4,14 +4,15 @@ from collections.abc import Callable
 
 import click
 
+model_option = click.option(
+    "--model",
+    metavar="NAME|DIR",
+    default="hico",
+    show_default=True,
+    help="hico, vcoco, a hub repository, or the output folder of a training run.",
+)
 _OPTIONS = [
-    click.option(
-        "--model",
-        metavar="NAME|DIR",
-        default="hico",
-        show_default=True,
-        help="hico, vcoco, a hub repository, or the output folder of a training run.",
-    ),
+    model_option,
     click.option(
         "--device", metavar="D", default="auto", show_default=True, help="cpu, cuda or cuda:N."
     ),

@@ -41,18 +41,20 @@ def register_hoi_dataset(
             return annotations
         return _read(Path(annotations), Path(coco_instances) if coco_instances else None)
 
-    _register(name, load, partial(Path, images))
+    register_loader(name, load, partial(Path, images))
 
 
 def register_builtin_datasets() -> None:
     """Register the HICO-DET and V-COCO splits. `DETECTRON2_DATASETS` is read when one loads."""
     for split in ("train", "test"):
         photos = partial(layouts.hico_photos, split)
-        _register(f"hico_{split}", partial(_hico, split, None), photos)
+        register_loader(f"hico_{split}", partial(_hico, split, None), photos)
         for zero_shot in ZERO_SHOT_SPLITS:
-            _register(f"hico_{split}_{zero_shot}", partial(_hico, split, zero_shot), photos)
+            register_loader(f"hico_{split}_{zero_shot}", partial(_hico, split, zero_shot), photos)
     for split in ("train", "val", "trainval", "test"):
-        _register(f"vcoco_{split}", partial(_vcoco, split), partial(layouts.vcoco_photos, split))
+        register_loader(
+            f"vcoco_{split}", partial(_vcoco, split), partial(layouts.vcoco_photos, split)
+        )
 
 
 def get_annotations(name: str) -> Annotations:
@@ -70,7 +72,8 @@ def get_annotations(name: str) -> Annotations:
     return annotations
 
 
-def _register(name: str, load: Callable[[], Annotations], photos: Callable[[], Path]) -> None:
+def register_loader(name: str, load: Callable[[], Annotations], photos: Callable[[], Path]) -> None:
+    """Register a data set by functions that give its annotations and its folder of photos."""
     if name not in DatasetCatalog:
         _LOADERS[name] = load
         DatasetCatalog.register(name, lambda: _dataset_dicts(get_annotations(name), photos()))

@@ -20,6 +20,11 @@ Sample = dict[str, Any]
 MIN_SIDE = 32  # below this, a backbone has no cell left
 
 
+def image_size(image: Tensor) -> Tensor:
+    """(width, height) of a (..., H, W) tensor. As a tensor, it stays symbolic in an export."""
+    return torch.stack([torch.as_tensor(image.shape[-1]), torch.as_tensor(image.shape[-2])])
+
+
 @dataclass(frozen=True)
 class Preprocessing:
     """Detectron2's `ResizeShortestEdge` and channel order. A short side of 0 keeps the size."""
@@ -39,15 +44,16 @@ class Preprocessing:
         return cls(sides, settings.MAX_SIZE_TRAIN, settings.FORMAT)
 
     def __call__(
-        self, rgb: np.ndarray, short_side: int | None = None, flip: bool = False
+        self, rgb: np.ndarray | Tensor, short_side: int | None = None, flip: bool = False
     ) -> Tensor:
         """From (H, W, 3) uint8 RGB to (3, h, w) uint8 in `input_format`."""
-        sides = np.array(rgb.shape[:2])
+        pixels = torch.as_tensor(rgb).permute(2, 0, 1)
         short_side = self.short_sides[0] if short_side is None else short_side
-        scale = min(short_side / sides.min(), self.long_side / sides.max()) if short_side else 1
-        size = [max(int(side * scale + 0.5), MIN_SIDE) for side in sides]
-        image = torch.from_numpy(rgb).permute(2, 0, 1)[None]
-        image = F.interpolate(image, size, mode="bilinear", antialias=True)[0]
+        sides = image_size(pixels).double().flip(0)
+        if short_side:
+            sides = sides * (short_side / sides.min()).minimum(self.long_side / sides.max())
+        height, width = (sides + 0.5).long().clamp(min=MIN_SIDE).unbind()
+        image = F.interpolate(pixels[None], (height, width), mode="bilinear", antialias=True)[0]
         flips = [0] * (self.input_format == "BGR") + [2] * flip
         return image.flip(flips) if flips else image
 

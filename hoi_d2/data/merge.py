@@ -14,25 +14,26 @@ def merge_repeated_boxes(record: HOIRecord) -> HOIRecord:
     """
     overlaps = pairwise_iou(record.boxes, record.boxes)
     same = (overlaps >= MERGE_IOU) & (record.classes[:, None] == record.classes)
-    # The two ends of an interaction are different people, however much they overlap.
     visible = record.objects != NO_OBJECT
     subjects, objects = record.subjects[visible], record.objects[visible]
-    same[subjects, objects] = same[objects, subjects] = False
     np.fill_diagonal(same, True)
 
     cluster = np.full(len(record.boxes), -1)
     seeds: list[int] = []
     for row in np.argsort(-(overlaps * same).sum(axis=1), kind="stable"):
         if cluster[row] < 0:
-            cluster[same[row] & (cluster < 0)] = len(seeds)
+            joining = same[row] & (cluster < 0)
+            # The two ends of an interaction are different people, however much they overlap.
+            clash = joining[subjects] & joining[objects]
+            joining[np.where(objects == row, subjects, objects)[clash]] = False
+            joining[row] = True
+            cluster[joining] = len(seeds)
             seeds.append(row)
     members = cluster == np.arange(len(seeds))[:, None]
 
     cluster = np.append(cluster, NO_OBJECT)
     rows = np.stack([cluster[record.subjects], cluster[record.objects], record.actions], axis=1)
-    rows = np.array(sorted({tuple(row) for row in rows.tolist() if row[0] != row[1]})).reshape(
-        -1, 3
-    )
+    rows = np.array(sorted(set(map(tuple, rows.tolist())))).reshape(-1, 3)
     return record.replace(
         boxes=members @ record.boxes / members.sum(axis=1, keepdims=True),
         classes=record.classes[seeds],

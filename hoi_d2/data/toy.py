@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from hoi_d2.data.annotations import Annotations
-from hoi_d2.data.catalog import _register
+from hoi_d2.data.catalog import register_loader
 from hoi_d2.files import atomic_path, cache_dir
 from hoi_d2.structures import Action, HOIRecord, Vocabulary, pairwise_iou
 
@@ -80,4 +80,4 @@ def _folder() -> Path:
 
 def register_toy_datasets() -> None:
     for name, split in SPLITS.items():
-        _register(name, partial(lambda *split: generate(_folder(), *split), *split), _folder)
+        register_loader(name, partial(lambda *split: generate(_folder(), *split), *split), _folder)

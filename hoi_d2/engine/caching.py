@@ -7,6 +7,7 @@ from functools import cache
 
 import torch
 from detectron2.config import CfgNode
+from detectron2.evaluation import inference_context
 from detectron2.utils import comm
 from tqdm import tqdm
 
@@ -48,7 +49,8 @@ def build_mapper(
         digest = cache(file_digest)
         for entry in photos:
             entry["digest"] = digest(entry["file_name"])
-        _fill(model, mapper, photos)
+        with inference_context(model):
+            _fill(model, mapper, photos)
         comm.synchronize()
     return mapper
 

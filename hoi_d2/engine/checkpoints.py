@@ -44,8 +44,11 @@ class CheckpointHook(HookBase):
         self.folder, self.period = folder, period
 
     def after_step(self) -> None:
-        done = self.trainer.iter + 1
-        if done == self.trainer.max_iter:
-            save_checkpoint(self.folder, FINAL, self.trainer.state_dict())
-        elif self.period > 0 and done % self.period == 0:
-            save_checkpoint(self.folder, f"model_{done - 1:07d}.pth", self.trainer.state_dict())
+        step = self.trainer.iter
+        if step + 1 == self.trainer.max_iter or (self.period > 0 and (step + 1) % self.period == 0):
+            save_checkpoint(self.folder, f"model_{step:07d}.pth", self.trainer.state_dict())
+
+    def after_train(self) -> None:
+        # By now the trainer's counter stands one past the last step.
+        state = self.trainer.state_dict() | {"iteration": self.trainer.iter - 1}
+        save_checkpoint(self.folder, FINAL, state)

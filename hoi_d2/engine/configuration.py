@@ -1,5 +1,6 @@
 """Reading and writing configs so that no file can run code."""
 
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ _CONFIG_ERRORS = yaml.YAMLError, AssertionError, AttributeError, TypeError, Valu
 # iopath's usage counter prints a traceback of its own whenever a file is opened.
 for _manager in (PathManager, g_pathmgr):
     _manager.set_logging(False)
+warnings.filterwarnings("ignore", "torch.meshgrid: in an upcoming release")  # Detectron2's anchors
 
 
 def default_config() -> CfgNode:
@@ -64,7 +66,7 @@ def flat_config(cfg: CfgNode) -> str:
         }
 
     defaults = default_config()
-    del defaults.MODEL["HOI"]
+    del defaults.MODEL["HOI"], defaults["VERSION"]
     return yaml.safe_dump(changed(cfg, defaults), default_flow_style=None, width=100)
 
 

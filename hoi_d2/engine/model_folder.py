@@ -48,7 +48,7 @@ def save_weights(folder: PathLike, model: nn.Module) -> None:
 
 
 def find_model(name: PathLike) -> Path:
-    """The folder of a shipped model, a training run or a hub repository, checked for its version."""
+    """The folder of a shipped model, a training run or a hub repository."""
     # A shipped name wins: `hico` and `vcoco` are also what people call their data folders.
     source = str(MODEL_ZOO / name if name in SHIPPED_MODELS else name)
     if not Path(source).is_dir() and (source.count("/") != 1 or Path(source).parent.is_dir()):

@@ -114,7 +114,7 @@ class HOIPredictor:
             if boxes is not None and (isinstance(boxes, HOIRecord) or len(boxes) != len(several)):
                 raise HOIError("`boxes` must be a list with one record for each image.")
             return list(self.stream(several, boxes=boxes, threshold=threshold, attention=attention))
-        return self._predict([(images, boxes)], threshold, attention)[0]
+        return self._predict([self._sample(images, boxes)], threshold, attention)[0]
 
     def stream(
         self,
@@ -126,10 +126,10 @@ class HOIPredictor:
         batch_size: int | None = None,
     ) -> Iterator[HOIRecord]:
         """Records in the order of `images`, which is read only a few items ahead."""
-        # A camera may refill its buffer while a worker still reads the frame before.
-        images = (image.copy() if isinstance(image, np.ndarray) else image for image in images)
         items = zip(images, repeat(None) if boxes is None else boxes, strict=boxes is not None)
-        batches = batched(items, batch_size or self.batch_size)
+        # Each image shrinks at once: a camera may refill its buffer, and large photos add up.
+        samples = (self._sample(image, given) for image, given in items)
+        batches = batched(samples, batch_size or self.batch_size)
         for records in ordered_map(
             lambda batch: self._predict(batch, threshold, attention), batches, self._workers
         ):
@@ -137,16 +137,15 @@ class HOIPredictor:
 
     @torch.inference_mode()
     def _predict(
-        self, items: Sequence[tuple[Any, Any]], threshold: float | None, attention: bool
+        self, samples: Sequence[Sample], threshold: float | None, attention: bool
     ) -> list[HOIRecord]:
         threshold = self.threshold if threshold is None else _checked(threshold)
-        samples = [self._sample(image, boxes) for image, boxes in items]
         return [
             output["hoi"].replace(file_name=sample["file_name"]).above(threshold)
             for sample, output in zip(samples, self.model(samples, attention), strict=True)
         ]
 
-    def _sample(self, image: ImageLike, boxes: HOIRecord | None) -> Sample:
+    def _sample(self, image: Any, boxes: Any) -> Sample:
         rgb = as_rgb(image)
         height, width = rgb.shape[:2]
         pixels = self.preprocessing(rgb)

@@ -16,7 +16,7 @@ def build_optimizer(cfg: CfgNode, model: nn.Module) -> torch.optim.Optimizer:
     groups: dict[tuple[float, float], list[nn.Parameter]] = {}
     for name, weight in model.named_parameters():
         if weight.requires_grad:
-            factor = factors[max(filter(name.startswith, factors), key=len)]
+            factor = factors[max(filter(f"{name}.".startswith, factors), key=len)]
             decay = solver.WEIGHT_DECAY if weight.ndim > 1 else 0.0
             groups.setdefault((factor, decay), []).append(weight)
     parameters = [

@@ -117,7 +117,8 @@ def assign_weights(
         problems += [f"{name} has no place in the model" for name in weights if name not in wanted]
     if problems:
         raise HOIError(
-            f"{origin} does not fit the model in {len(problems)} places: {'; '.join(problems[:3])}. "
+            f"{origin} does not fit the model in {len(problems)} places: "
+            f"{'; '.join(problems[:3])}. "
             "Use the config and vocabulary that it was trained with. To train some parts afresh, "
             "name them in MODEL.HOI.NEW_PARTS."
         )

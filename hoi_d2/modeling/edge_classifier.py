@@ -1,4 +1,4 @@
-"""The edge model's scorer: verbs classified on edges, helped by what SigLIP knows of each phrase."""
+"""The edge model's scorer: verbs classified on edges, with evidence from SigLIP."""
 
 from typing import Any
 
@@ -11,16 +11,19 @@ from hoi_d2.data.translate import equivalent_actions
 from hoi_d2.modeling.feature_maps import FeatureMaps
 from hoi_d2.modeling.graph import Graph, GraphState, Widths, gather_rows
 from hoi_d2.modeling.graph_networks import PairMixer
+from hoi_d2.modeling.networks import is_siglip
 from hoi_d2.modeling.phrases import embed_combinations
-from hoi_d2.modeling.regions import RegionEmbedder
+from hoi_d2.modeling.regions import RegionEmbedder, RegionEvidence
 from hoi_d2.modeling.registry import SCORER_REGISTRY
 from hoi_d2.modeling.scorers import ActionScores, real_interactions
 from hoi_d2.structures import NO_OBJECT, Vocabulary
 
-# Cosine similarities differ by hundredths between verbs, and logits by whole numbers.
-SIMILARITY_SCALE = 30.0
-# How sharply a new verb borrows from the known verbs that are nearest to it in meaning.
-BORROWING_SHARPNESS = 10.0
+# How sharply a new verb borrows from the known phrases that are nearest to its own.
+BORROWING_SHARPNESS = 50.0
+_ROW_PER_ACTION = (
+    *("actions.weight", "actions.bias"),
+    *("human_evidence.action_probes", "object_evidence.action_probes"),
+)
 
 
 @SCORER_REGISTRY.register()
@@ -58,16 +61,19 @@ class EdgeClassifier(nn.Module):
         if self.regions:
             shape = len(vocabulary.combinations), self.regions.width
             self.register_buffer("phrases", torch.zeros(shape, dtype=torch.float16))
-            self.region_weights = nn.Parameter(torch.full((2,), 0.5))
+            self.human_evidence = RegionEvidence(self.regions.width, len(vocabulary.actions))
+            self.object_evidence = RegionEvidence(self.regions.width, len(vocabulary.actions))
 
     @classmethod
     def from_config(cls, cfg: CfgNode, vocabulary: Vocabulary, inputs: Widths) -> dict[str, Any]:
-        settings = cfg.MODEL.HOI.SCORER
+        settings, features = cfg.MODEL.HOI.SCORER, cfg.MODEL.HOI.FEATURES
+        phrases = settings.PHRASES and features.NAME == "PretrainedFeatures"
+        phrases = phrases and is_siglip(features.SOURCE)
         return {
             "vocabulary": vocabulary,
             "inputs": inputs,
             "interactiveness": settings.INTERACTIVENESS,
-            "language_source": cfg.MODEL.HOI.FEATURES.SOURCE if settings.PHRASES else "",
+            "language_source": features.SOURCE if phrases else "",
         }
 
     def forward(self, graph: Graph, state: GraphState, maps: FeatureMaps | None) -> ActionScores:
@@ -76,20 +82,19 @@ class EdgeClassifier(nn.Module):
         bias = gather_rows(self.combination_bias, combinations.flatten()).view_as(combinations)
         logits = self.actions(hidden).float() + bias
         if self.regions and maps is not None:
-            logits = logits + self._phrase_logits(graph, maps, self.regions).gather(1, combinations)
+            # Per node, not per edge, which keeps crowds cheap and scores no worse.
+            for evidence, nodes, ends in (
+                (self.human_evidence, graph.humans, graph.edge_human),
+                (self.object_evidence, graph.objects, graph.edge_object),
+            ):
+                by_action, by_phrase = evidence(self.regions(nodes, maps), self.phrases)
+                by_phrase = gather_rows(by_phrase, ends).gather(1, combinations)
+                logits = logits + gather_rows(by_action, ends) + by_phrase
         if self.interactiveness is None:
             return ActionScores(F.logsigmoid(logits), logits)
         interactiveness = self.interactiveness(hidden).float()
         log_probabilities = F.logsigmoid(logits) + F.logsigmoid(interactiveness) * self.is_real
         return ActionScores(log_probabilities, logits, interactiveness[:, 0])
-
-    def _phrase_logits(self, graph: Graph, maps: FeatureMaps, regions: RegionEmbedder) -> Tensor:
-        """(E, combinations). Pooling per node, not per edge, keeps crowds cheap."""
-        phrases = SIMILARITY_SCALE * self.phrases.float().T
-        humans = regions(graph.humans, graph.humans.boxes, maps) @ phrases
-        objects = regions(graph.objects, graph.objects.boxes, maps) @ phrases
-        weights = self.region_weights
-        return weights[0] * humans[graph.edge_human] + weights[1] * objects[graph.edge_object]
 
     def prepare_training(self) -> None:
         if self.regions and not self.phrases.any():
@@ -101,7 +106,7 @@ class EdgeClassifier(nn.Module):
     def inherit(self, weights: dict[str, Tensor], old: Vocabulary) -> dict[str, Tensor]:
         """
         Weights learnt for another vocabulary. A known verb keeps its classifier. A new one gets a
-        blend of the classifiers of verbs with a similar meaning.
+        blend of the classifiers of the known phrases nearest to its own.
         """
         new = self.vocabulary
         blend = torch.from_numpy(equivalent_actions(old, new)).float().T
@@ -114,23 +119,23 @@ class EdgeClassifier(nn.Module):
             ]
         )
         inherited = {"combination_bias": weights["combination_bias"][sources] * (sources >= 0)}
-        affinity = real_interactions(old).float().log().expand_as(blend)
+        likeness = torch.zeros(len(new.combinations), len(old.combinations))
         if self.regions and "phrases" in weights:
             phrases = weights["phrases"][sources].float()
             if unknown := (sources < 0).nonzero()[:, 0].tolist():
                 combinations = [new.combinations[index] for index in unknown]
                 phrases[unknown] = embed_combinations(self.language_source, new, combinations)
             inherited["phrases"] = phrases.half()
-            similarity = _meanings(new, phrases) @ _meanings(old, weights["phrases"]).T
-            affinity = affinity + BORROWING_SHARPNESS * similarity
-        shares = blend.sum(dim=1, keepdim=True)
-        blend = torch.where(shares > 0, blend / shares, affinity.softmax(dim=1))
-        names = "actions.weight", "actions.bias"
-        return inherited | {name: blend @ weights[name] for name in names}
+            likeness = BORROWING_SHARPNESS * phrases @ weights["phrases"].float().T
+        # From the new combinations to the old ones, and from both to their actions.
+        old_actions, new_actions = _actions_of_combinations(old), _actions_of_combinations(new)
+        is_real = old_actions @ real_interactions(old).float()
+        borrowed = new_actions.T @ (likeness + is_real.log()).softmax(dim=1) @ old_actions
+        blend = F.normalize(torch.where(blend.any(dim=1, keepdim=True), blend, borrowed), p=1)
+        return inherited | {key: blend @ weights[key] for key in _ROW_PER_ACTION if key in weights}
 
 
-def _meanings(vocabulary: Vocabulary, phrases: Tensor) -> Tensor:
-    """(A, C) the mean direction of each action's phrases."""
+def _actions_of_combinations(vocabulary: Vocabulary) -> Tensor:
+    """(combinations, A), one-hot."""
     actions = torch.tensor([action for action, _ in vocabulary.combinations])
-    totals = torch.zeros(len(vocabulary.actions), phrases.shape[1])
-    return F.normalize(totals.index_add(0, actions, phrases.float()), dim=1)
+    return F.one_hot(actions, len(vocabulary.actions)).float()

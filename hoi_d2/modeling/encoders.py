@@ -26,7 +26,7 @@ class SceneAttention(nn.Module):
         # Projecting the queries and the result equals projecting every cell, for far less work.
         keys = maps.tokens.transpose(1, 2)
         logits = multiply_per_image(queries @ self.project.weight, humans, keys)
-        logits = logits.float() / queries.shape[1] ** 0.5
+        logits = logits.float() / self.project.out_features**0.5
         attention = logits.masked_fill(maps.is_padding[humans.image], -torch.inf).softmax(dim=1)
         return self.project(multiply_per_image(attention, humans, maps.tokens)), attention
 

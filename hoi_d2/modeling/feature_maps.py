@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from hoi_d2.modeling.graph import Nodes, gather_rows
+from hoi_d2.modeling.graph import Nodes
 from hoi_d2.modeling.stage import StageOutput
 
 
@@ -77,10 +77,6 @@ def multiply_per_image(rows: Tensor, nodes: Nodes, matrices: Tensor) -> Tensor:
     batch = matrices.shape[0]
     if batch == 1:
         return rows @ matrices[0]
-    counts = torch.bincount(nodes.image, minlength=batch)
-    longest = int(counts.max())
-    rank = torch.arange(nodes.count, device=rows.device) - (counts.cumsum(0) - counts)[nodes.image]
-    slots = nodes.image * longest + rank
-    padded = rows.new_zeros((batch * longest, *rows.shape[1:])).index_copy(0, slots, rows)
-    products = padded.unflatten(0, (batch, longest)).flatten(1, -2) @ matrices
-    return gather_rows(products.view(*padded.shape[:-1], matrices.shape[2]), slots)
+    # Padding to one batched product would make every image as dear as the most crowded.
+    counts = torch.bincount(nodes.image, minlength=batch).tolist()
+    return torch.cat([part @ m for part, m in zip(rows.split(counts), matrices, strict=True)])

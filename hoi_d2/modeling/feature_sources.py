@@ -8,6 +8,7 @@ from detectron2.config import CfgNode
 from detectron2.layers import ShapeSpec
 from torch import Tensor
 
+from hoi_d2.data.mapper import image_size
 from hoi_d2.errors import HOIError
 from hoi_d2.modeling.networks import (
     FEATURE_STRIDE,
@@ -15,6 +16,7 @@ from hoi_d2.modeling.networks import (
     TimmNetwork,
     VisionTransformerNetwork,
     create_timm_features,
+    is_siglip,
 )
 from hoi_d2.modeling.pretrained import FrozenNetwork, fetch_json
 from hoi_d2.modeling.registry import FEATURE_SOURCE_REGISTRY
@@ -30,9 +32,8 @@ class FeatureSource(Stage):
 
 
 def _strided_output(feature_map: Tensor, image: Tensor, stride: int) -> StageOutput:
-    height, width = image.shape[-2:]
-    extent = torch.tensor([width, height]) / stride
-    return {"map": feature_map[: -(-height // stride), : -(-width // stride)], "extent": extent}
+    height, width = ((side + stride - 1) // stride for side in image.shape[-2:])
+    return {"map": feature_map[:height, :width], "extent": image_size(image) / stride}
 
 
 @FEATURE_SOURCE_REGISTRY.register()
@@ -80,9 +81,8 @@ class PretrainedFeatures(FeatureSource):
             return
         if size is None:
             raise HOIError(f"{source} takes square images: set MODEL.HOI.FEATURES.SIZE.")
-        is_siglip = config.get("model_type") == "siglip"
         self.network = FrozenNetwork(
-            source, SiglipNetwork if is_siglip else VisionTransformerNetwork, size
+            source, SiglipNetwork if is_siglip(source) else VisionTransformerNetwork, size
         )
         # transformers leaves defaults out of a config, and all its ViTs default to the base width.
         self.channels = config.get("vision_config", config).get("hidden_size", 768)
@@ -92,5 +92,5 @@ class PretrainedFeatures(FeatureSource):
         if self.network.size is None:
             pairs = zip(maps, photos.images, strict=True)
             return [_strided_output(*pair, FEATURE_STRIDE) for pair in pairs]
-        extent = torch.tensor([float(maps[0].shape[1]), float(maps[0].shape[0])])
+        extent = image_size(maps[0][..., 0]).float()
         return [{"map": feature_map, "extent": extent} for feature_map in maps]

@@ -161,8 +161,11 @@ def segment_sum(values: Tensor, segment: Tensor, count: int) -> Tensor:
 
 def segment_max(values: Tensor, segment: Tensor, count: int) -> Tensor:
     """The greatest of (E, C) values in each segment, as (count, C)."""
-    lowest = values.new_full((count, values.shape[1]), -1e30)
-    return lowest.scatter_reduce(0, segment[:, None].expand_as(values), values, "amax")
+    # Flat, because the ONNX exporter records a wrong shape for more dimensions.
+    width = values.shape[1]
+    index = (segment[:, None] * width + torch.arange(width, device=segment.device)).flatten()
+    lowest = values.new_full((count * width,), -1e30)
+    return lowest.scatter_reduce(0, index, values.flatten(), "amax").view(-1, width)
 
 
 def segment_softmax(logits: Tensor, segment: Tensor, count: int) -> Tensor:

@@ -48,6 +48,10 @@ class VisionTransformerNetwork(nn.Module):
         return (tokens[:, -side * side :].unflatten(1, (side, side)),)
 
 
+def is_siglip(source: str) -> bool:
+    return fetch_json(source, "config.json").get("model_type") == "siglip"
+
+
 class SiglipNetwork(VisionTransformerNetwork):
     """SigLIP's image tower without its pooling head, which runs per box instead."""
 

@@ -13,7 +13,7 @@ from torch.nn import functional as F
 from hoi_d2.data.translate import spoken_verb
 from hoi_d2.files import atomic_path, cache_dir
 from hoi_d2.modeling.pretrained import fetch_folder, load_transformers, weights_digest
-from hoi_d2.structures import NO_INTERACTION, NO_OBJECT, Action, Vocabulary, name_key
+from hoi_d2.structures import NO_INTERACTION, Action, Vocabulary, name_key
 
 logger = logging.getLogger(__name__)
 
@@ -33,12 +33,12 @@ def gerund(verb: str) -> str:
     return f"{verb}ing"
 
 
-def phrase(action: Action | None, object_name: str | None) -> str:
-    """A caption for a combination. Without an action it says only that both are there."""
+def phrase(action: Action, object_name: str | None) -> str:
+    """A caption for a combination."""
     noun = name_key(object_name or "").replace("_", " ")
     if noun and noun not in ("skis", "scissors"):
         noun = f"{'an' if noun[0] in 'aeiou' else 'a'} {noun}"
-    if action is None or name_key(action.verb) == NO_INTERACTION:
+    if name_key(action.verb) == NO_INTERACTION:
         return f"a photo of a person and {noun}" if noun else "a photo of a person"
     verb, *particles = spoken_verb(action).split()
     words = [gerund(verb), *particles, noun] if noun else [gerund(verb)]
@@ -53,12 +53,12 @@ def embed_texts(source: str, texts: Sequence[str]) -> Tensor:
         from transformers import AutoTokenizer
 
         logger.info("Embedding %d phrases with %s", len(missing), source)
-        tokenizer = AutoTokenizer.from_pretrained(
-            fetch_folder(source, "tokenizer.json", "tokenizer_config.json"), trust_remote_code=False
-        )
         # Loading draws random numbers, and a run must not depend on what was stored already.
         with torch.random.fork_rng(devices=[]):
             tower = load_transformers("SiglipTextModel", source)
+        tokenizer = AutoTokenizer.from_pretrained(
+            fetch_folder(source, "tokenizer.json", "tokenizer_config.json"), trust_remote_code=False
+        )
         length = tower.config.max_position_embeddings  # type: ignore[union-attr]
         for start in range(0, len(missing), PHRASES_PER_BATCH):
             batch = missing[start : start + PHRASES_PER_BATCH]
@@ -76,12 +76,7 @@ def embed_texts(source: str, texts: Sequence[str]) -> Tensor:
 def embed_combinations(
     source: str, vocabulary: Vocabulary, combinations: Sequence[tuple[int, int]]
 ) -> Tensor:
-    """
-    (len(combinations), C) the direction that each verb adds to a caption of its object. The object
-    is left out because the detector has settled it already.
-    """
-    names = [None if row == NO_OBJECT else vocabulary.objects[row] for _, row in combinations]
-    actions = [vocabulary.actions[action] for action, _ in combinations]
-    texts = [*map(phrase, actions, names), *(phrase(None, name) for name in names)]
-    with_verb, without = embed_texts(source, texts).chunk(2)
-    return with_verb - without
+    """(len(combinations), C) unit vectors for the captions of (action, object class) pairs."""
+    names = [*vocabulary.objects, None]  # `NO_OBJECT` indexes the last.
+    texts = [phrase(vocabulary.actions[action], names[row]) for action, row in combinations]
+    return embed_texts(source, texts)

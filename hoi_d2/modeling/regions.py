@@ -1,29 +1,30 @@
-"""SigLIP's embedding of a box: its attention-pooling head, restricted to the cells under the box."""
+"""What SigLIP makes of a box."""
 
 import torch
 from safetensors import safe_open
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from hoi_d2.errors import HOIError
 from hoi_d2.modeling.feature_maps import FeatureMaps, multiply_per_image
 from hoi_d2.modeling.graph import Nodes
+from hoi_d2.modeling.graph_networks import NodeBatchNorm
 from hoi_d2.modeling.pretrained import WEIGHTS_FILE, fetch, fetch_json
 
 _PREFIX = "vision_model.head."
+# Cosine similarities differ by hundredths, and logits by whole numbers.
+SIMILARITY_SCALE = 30.0
+COVERAGE_RESOLUTION = 16  # fine enough to touch every cell under a box
 
 
 class RegionEmbedder(nn.Module):
-    """Frozen, and read straight from the weights file: importing transformers takes seconds."""
+    """
+    SigLIP's frozen attention-pooling head, restricted to the cells under a box. It is read
+    straight from the weights file, because importing transformers takes seconds.
+    """
 
     def __init__(self, source: str) -> None:
         super().__init__()
         config = fetch_json(source, "config.json")
-        if config.get("model_type") != "siglip":
-            raise HOIError(
-                f"Phrases need a SigLIP backbone, which {source} is not. "
-                "Set MODEL.HOI.SCORER.PHRASES to False."
-            )
         self.num_heads = config["vision_config"].get("num_attention_heads", 12)
         with safe_open(fetch(source, WEIGHTS_FILE), "pt") as file:
             for key in file.keys():  # noqa: SIM118
@@ -35,8 +36,8 @@ class RegionEmbedder(nn.Module):
     def _linear(self, name: str, inputs: Tensor) -> Tensor:
         return F.linear(inputs, self.get_buffer(f"{name}_weight"), self.get_buffer(f"{name}_bias"))
 
-    def forward(self, nodes: Nodes, boxes: Tensor, maps: FeatureMaps) -> Tensor:
-        """(N, C) unit vectors for (N, 4) boxes in the photos of `nodes`."""
+    def forward(self, nodes: Nodes, maps: FeatureMaps) -> Tensor:
+        """(N, C) unit vectors for the nodes' boxes."""
         per_head = 3, self.num_heads, -1
         queries, keys, values = self.get_buffer("attention_in_proj_weight").view(
             *per_head, self.width
@@ -44,10 +45,10 @@ class RegionEmbedder(nn.Module):
         query_bias, _, value_bias = self.get_buffer("attention_in_proj_bias").view(per_head)
         # The query is one fixed vector, so each head scores cells with a fixed linear map.
         query = queries @ self.get_buffer("probe").flatten() + query_bias
-        scorers = (query[:, :, None] * keys).sum(dim=1) / query.shape[1] ** 0.5
+        scorers = (query[:, :, None] * keys).sum(dim=1) / (self.width / self.num_heads) ** 0.5
         logits = (maps.tokens @ scorers.T).transpose(1, 2)[nodes.image]
-        coverage = maps.box_weights(nodes, boxes, resolution=maps.values.shape[1])
-        attention = (logits.float() + coverage.clamp(min=1e-30).log()[:, None]).softmax(dim=2)
+        coverage = maps.box_weights(nodes, nodes.boxes, COVERAGE_RESOLUTION)
+        attention = (logits.float() + coverage.clamp(min=1e-12).log()[:, None]).softmax(dim=2)
 
         pooled = multiply_per_image(attention, nodes, maps.tokens)
         pooled = (pooled.transpose(0, 1) @ values.transpose(1, 2)).transpose(0, 1) + value_bias
@@ -56,3 +57,26 @@ class RegionEmbedder(nn.Module):
         hidden = self._linear("mlp_fc1", F.layer_norm(pooled, (self.width,), scale, shift, 1e-6))
         embeddings = pooled + self._linear("mlp_fc2", F.gelu(hidden, approximate="tanh"))
         return F.normalize(embeddings.to(torch.float32), dim=1)
+
+
+class RegionEvidence(nn.Module):
+    """
+    Logits from the embedding of one end of a pair. Part comes from its likeness to each phrase,
+    which needs no examples, and part from linear probes, which start at zero.
+    """
+
+    def __init__(self, width: int, num_actions: int) -> None:
+        super().__init__()
+        self.standardize = NodeBatchNorm(width, affine=False, momentum=None)
+        self.phrase_weight = nn.Parameter(torch.tensor(0.5))
+        self.action_probes = nn.Parameter(torch.zeros(num_actions, width))
+        self.shared_probe = nn.Parameter(torch.zeros(1, width))
+        self.bias = nn.Parameter(torch.zeros(1))
+
+    def forward(self, embeddings: Tensor, phrases: Tensor) -> tuple[Tensor, Tensor]:
+        """From (N, C) and (K, C) unit vectors to (N, A) and (N, K) logits."""
+        probes = self.action_probes + self.shared_probe
+        by_action = self.standardize(embeddings) @ probes.T + self.bias
+        # Centred, or a phrase that is near to all photos would raise all its scores.
+        likeness = (embeddings - self.standardize.running_mean) @ phrases.float().T
+        return by_action, SIMILARITY_SCALE * self.phrase_weight * likeness

@@ -33,14 +33,13 @@ def ranges_path(source: str) -> Path:
 class OpenVINOStandIn:
     """In int8 if the package has ranges for the network's weights, and otherwise in float32."""
 
-    def __init__(self, network: FrozenNetwork) -> None:
+    def __init__(self, network: FrozenNetwork, int8: bool = True) -> None:
         self.network = network
         ranges = ranges_path(network.source)
-        self.ranges = ranges if ranges.exists() else None
+        self.ranges = ranges if int8 and ranges.exists() else None
         self.precision = "float32 openvino"
         if self.ranges:
-            recipe = file_digest(self.ranges)[:8], quantize.SMOOTHING, quantize.WEIGHT_LIMIT
-            self.precision = f"int8 {recipe}"
+            self.precision = f"int8 {file_digest(self.ranges)[:16]} {quantize.RECIPE_VERSION}"
         self._compiled: Any = None
         self._compiling = threading.Lock()
         self._per_thread = threading.local()

@@ -15,6 +15,8 @@ from torch.nn import functional as F
 
 Layer = nn.Conv2d | nn.Linear
 
+# Raise this with any change to the arithmetic below: it keys the caches.
+RECIPE_VERSION = 1
 # Without VNNI, sums of two products saturate at 16 bits. Seven-bit weights cannot reach that.
 WEIGHT_LIMIT = 63
 # How much of the spread between input channels moves into the weights (SmoothQuant's alpha).
@@ -61,50 +63,51 @@ def record_ranges(network: nn.Module, images: Iterable[Tensor]) -> dict[str, Ten
     return ranges
 
 
+def _smoothing_scale(layer: nn.Linear, statistics: Tensor) -> Tensor:
+    """A transformer's channels differ widely in reach but share one grid, so level them."""
+    reach = statistics[:2].abs().amax(0)
+    reach = reach.clamp(min=reach.median().item() / 10 + 1e-6)
+    weights = layer.weight.abs()
+    weight_reach = (weights / weights.amax(1, keepdim=True).clamp(min=1e-9)).amax(0).clamp(min=1e-3)
+    return weight_reach ** (1 - SMOOTHING) / reach**SMOOTHING
+
+
 class QuantizedForward:
     """Stands in for a layer's `forward`."""
 
     def __init__(self, layer: Layer, statistics: Tensor) -> None:
         self.layer = layer
-        weight = (
-            layer.weight.detach().flatten(2) if layer.weight.ndim > 2 else layer.weight[..., None]
-        )
-        # Channels of very different reach share one grid, so level them against the weights.
-        reach = statistics[:2].abs().amax(0)
-        reach = reach.clamp(min=reach.median().item() * FLOOR + 1e-6)
-        weight_reach = (
-            (weight / weight.abs().amax((1, 2), keepdim=True).clamp(min=1e-9))
-            .abs()
-            .amax((0, 2))
-            .clamp(min=1e-3)
-        )
-        scale = weight_reach ** (1 - SMOOTHING) / reach**SMOOTHING
-        if isinstance(layer, nn.Conv2d) and not CONV:
-            scale = torch.ones_like(scale)
-        weight = weight / scale[:, None]
-        lows, highs, means = statistics * scale
-        self.channel_scale = scale if isinstance(layer, nn.Linear) else scale[:, None, None]
-
+        weight = layer.weight.reshape(*layer.weight.shape[:2], -1)
+        if isinstance(layer, nn.Linear):
+            self.scale = _smoothing_scale(layer, statistics)
+            weight, statistics = weight / self.scale[:, None], statistics * self.scale
+        lows, highs, means = statistics
         low, high = min(lows.min().item(), 0.0), max(highs.max().item(), 1e-6)
         self.step = (high - low) / 255
         self.zero_point = round(-low / self.step)
         self.weight_steps = weight.abs().amax((1, 2)).clamp(min=1e-9) / WEIGHT_LIMIT
         steps = self.weight_steps[:, None, None]
         rounded = (weight / steps).round() * steps
-        self.weight = rounded.view_as(layer.weight)
+        self.weight = rounded.view(*weight.shape[:2], *getattr(layer, "kernel_size", (1, 1)))
         self.weight_zeros = torch.zeros(len(weight), dtype=torch.int32)
         # Rounding errors meet inputs that are mostly positive, and would shift every output.
         self.bias = (weight - rounded).sum(2) @ means + (0 if layer.bias is None else layer.bias)
 
     def __call__(self, inputs: Tensor) -> Tensor:
-        inputs = inputs * self.channel_scale
-        inputs = torch.fake_quantize_per_tensor_affine(inputs, self.step, self.zero_point, 0, 255)
-        weight = torch.fake_quantize_per_channel_affine(
-            self.weight, self.weight_steps, self.weight_zeros, 0, -127, 127
+        if isinstance(self.layer, nn.Conv2d):
+            return self.layer._conv_forward(*self._marked(inputs), self.bias)
+        # On AVX2, OpenVINO's integer convolution is twice as fast as its integer matrix product.
+        cells = (inputs * self.scale).reshape(1, 1, -1, self.layer.in_features).permute(0, 3, 1, 2)
+        outputs = F.conv2d(*self._marked(cells), self.bias).permute(0, 2, 3, 1)
+        return outputs.reshape(*inputs.shape[:-1], self.layer.out_features)
+
+    def _marked(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        return (
+            torch.fake_quantize_per_tensor_affine(inputs, self.step, self.zero_point, 0, 255),
+            torch.fake_quantize_per_channel_affine(
+                self.weight, self.weight_steps, self.weight_zeros, 0, -127, 127
+            ),
         )
-        if isinstance(self.layer, nn.Linear):
-            return F.linear(inputs, weight, self.bias)
-        return self.layer._conv_forward(inputs, weight, self.bias)
 
 
 def quantize(network: nn.Module, ranges: dict[str, Tensor]) -> None:
@@ -112,7 +115,3 @@ def quantize(network: nn.Module, ranges: dict[str, Tensor]) -> None:
     for layer in _layers(network):
         if (statistics := ranges.get(layer_key(layer))) is not None:
             layer.forward = QuantizedForward(layer, statistics.float())  # type: ignore[assignment]
-
-
-CONV = True
-FLOOR = 0.1

@@ -1,17 +1,14 @@
 """How long scoring takes at the size of the public test sets, and how that grows."""
 
-import subprocess
-import sys
 import tempfile
-import time
 import tracemalloc
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from benchmarks.measuring import Row, row, run_command, seconds
 from hoi_d2.data.annotations import Annotations
 from hoi_d2.data.builtin import AGENT, vcoco_tasks
 from hoi_d2.data.formats import read_annotations, write_jsonl
@@ -24,7 +21,7 @@ VCOCO_TEST_PHOTOS = 4946
 Guess = Callable[[HOIRecord, np.random.Generator], HOIRecord]
 
 
-def run(data: Path) -> Iterator[dict[str, Any]]:
+def run(data: Path) -> Iterator[Row]:
     hico_file = data / "hico/instances_test2015.json.gz"
     hico = read_annotations(hico_file)
     photos = len(hico.records)
@@ -42,7 +39,7 @@ def run(data: Path) -> Iterator[dict[str, Any]]:
 
 def _scoring(
     title: str, annotations: Annotations, photos: int, guess: Guess, target: str
-) -> Iterator[dict[str, Any]]:
+) -> Iterator[Row]:
     """The annotated photos are repeated under new names until there are enough."""
     originals = annotations.records
     records = [
@@ -54,31 +51,23 @@ def _scoring(
     score = partial(score_predictions, annotations.replace(records=records), predictions)
     name = f"Scoring {title}, {photos:,} photos x {PER_PHOTO}"
 
-    start = time.perf_counter()
-    score()
-    yield {"name": name, "value": time.perf_counter() - start, "unit": "s", "target": target}
+    yield row(name, seconds(score), "s", target)
     tracemalloc.start()
     score()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    yield {"name": f"{name}: added memory", "value": peak / 1e6, "unit": "MB", "target": None}
+    yield row(f"{name}: added memory", peak / 1e6, "MB")
 
 
-def _command(annotation_file: Path, annotations: Annotations) -> dict[str, Any]:
+def _command(annotation_file: Path, annotations: Annotations) -> Row:
     generator = np.random.default_rng(0)
     with tempfile.TemporaryDirectory() as folder:
         predictions = Path(folder) / "predictions.jsonl"
         write_jsonl(predictions, (_hico_guess(record, generator) for record in annotations.records))
         arguments = ["--annotations", str(annotation_file), "--predictions", str(predictions)]
-        start = time.perf_counter()
-        subprocess.run(
-            [sys.executable, "-m", "hoi_d2", "evaluate", *arguments],
-            check=True,
-            capture_output=True,
-        )
-        seconds = time.perf_counter() - start
+        elapsed, _ = run_command("evaluate", *arguments)
     name = "hoi-d2 evaluate on HICO-DET, start-up and reading included"
-    return {"name": name, "value": seconds, "unit": "s", "target": "under 10 s"}
+    return row(name, elapsed, "s", "under 10 s")
 
 
 def _near(record: HOIRecord, rows: np.ndarray, generator: np.random.Generator) -> np.ndarray:

@@ -1,8 +1,6 @@
 """Decoding, drawing and video, timed through the interfaces that users call."""
 
 import io
-import subprocess
-import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -12,6 +10,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from benchmarks.measuring import Row, row, run_command
 from hoi_d2 import HOIPredictor
 from hoi_d2.data.formats import read_annotations
 from hoi_d2.data.images import read_photo
@@ -27,7 +26,7 @@ FRAMES_PER_SHOT = 15
 FIFTY_MEGAPIXELS = 8160, 6120
 
 
-def run(data: Path) -> Iterator[dict[str, Any]]:
+def run(data: Path) -> Iterator[Row]:
     """`data` holds vcoco-mini/dev.json and vcoco-mini/images/."""
     records = read_annotations(data / "vcoco-mini/dev.json").records[:PHOTOS]
     paths = [data / "vcoco-mini/images" / record.file_name for record in records]
@@ -35,10 +34,6 @@ def run(data: Path) -> Iterator[dict[str, Any]]:
         yield from _photos(paths, records, Path(scratch))
         yield from _video_throughput(paths, Path(scratch))
         yield from _video_memory(paths, Path(scratch))
-
-
-def _row(name: str, value: float, unit: str, target: str | None = None) -> dict[str, Any]:
-    return {"name": name, "value": value, "unit": unit, "target": target}
 
 
 def _milliseconds(function: Callable[[Any], object], items: Iterable[Any]) -> float:
@@ -53,17 +48,17 @@ def _jpeg_overlay(photo: tuple[np.ndarray, HOIRecord]) -> None:
     Image.fromarray(draw_overlay(*photo)).save(io.BytesIO(), "JPEG", quality=90, subsampling=0)
 
 
-def _photos(paths: list[Path], records: list[HOIRecord], scratch: Path) -> Iterator[dict[str, Any]]:
-    yield _row("Decode a COCO photo", _milliseconds(read_photo, paths), "ms")
+def _photos(paths: list[Path], records: list[HOIRecord], scratch: Path) -> Iterator[Row]:
+    yield row("Decode a COCO photo", _milliseconds(read_photo, paths), "ms")
     photos = list(zip(map(read_photo, paths), records, strict=True))
-    yield _row("Draw and encode its overlay", _milliseconds(_jpeg_overlay, photos), "ms", "15")
+    yield row("Draw and encode its overlay", _milliseconds(_jpeg_overlay, photos), "ms", "15")
 
     small, large = Image.fromarray(photos[0][0]), scratch / "large.jpg"
     small.resize(FIFTY_MEGAPIXELS).save(large)
     record = records[0].replace(width=small.width, height=small.height).resized(*FIFTY_MEGAPIXELS)
-    yield _row("Decode a 50-megapixel photo", _milliseconds(read_photo, [large]), "ms")
+    yield row("Decode a 50-megapixel photo", _milliseconds(read_photo, [large]), "ms")
     drawing = _milliseconds(_jpeg_overlay, [(read_photo(large), record)])
-    yield _row("Draw and encode a 50-megapixel overlay", drawing, "ms")
+    yield row("Draw and encode a 50-megapixel overlay", drawing, "ms")
 
 
 def _write_clip(path: Path, photos: list[Path], frames: int) -> Path:
@@ -76,7 +71,7 @@ def _write_clip(path: Path, photos: list[Path], frames: int) -> Path:
     return path
 
 
-def _video_throughput(paths: list[Path], scratch: Path) -> Iterator[dict[str, Any]]:
+def _video_throughput(paths: list[Path], scratch: Path) -> Iterator[Row]:
     """The same frames as a clip and as photos, from the files to the overlays."""
     clip = _write_clip(scratch / "timed.mp4", paths, TIMED_CLIP)
     stills = [scratch / f"{number}.jpg" for number in range(TIMED_CLIP)]
@@ -100,25 +95,15 @@ def _video_throughput(paths: list[Path], scratch: Path) -> Iterator[dict[str, An
     files = {"predictions": scratch / "frames.jsonl", "events": scratch / "events.csv"}
     list(save_video(predict_video(predictor, clip), overlay=scratch / "drawn.mp4", **files))
     frame_rate = TIMED_CLIP / (time.perf_counter() - start)
-    yield _row("Video, with its annotated copy", frame_rate, "frames/s")
-    yield _row("Video against the same frames as photos", frame_rate / photo_rate, "x", "1 or more")
+    yield row("Video, with its annotated copy", frame_rate, "frames/s")
+    yield row("Video against the same frames as photos", frame_rate / photo_rate, "x", "1 or more")
 
 
-def _video_memory(paths: list[Path], scratch: Path) -> Iterator[dict[str, Any]]:
+def _video_memory(paths: list[Path], scratch: Path) -> Iterator[Row]:
     peaks = []
     for frames in SHORT_CLIP, 10 * SHORT_CLIP:
         clip = _write_clip(scratch / f"{frames}.mp4", paths, frames)
         arguments = ["predict", str(clip), "--output", str(scratch / f"out-{frames}")]
-        peaks.append(_peak_gigabytes(arguments))
-        yield _row(f"Peak memory, clip of {frames} frames", peaks[-1], "GB")
-    yield _row("Peak memory on a clip ten times longer", peaks[1] / peaks[0], "x", "flat")
-
-
-def _peak_gigabytes(arguments: list[str]) -> float:
-    # A child's `ru_maxrss` starts at its parent's, so the command reports its own peak.
-    script = (
-        "from hoi_d2.cli import main; main(standalone_mode=False); "
-        "print(open('/proc/self/status').read())"
-    )
-    output = subprocess.check_output([sys.executable, "-c", script, *arguments], text=True)
-    return int(output.split("VmHWM:")[1].split()[0]) * 1024 / 1e9
+        peaks.append(run_command(*arguments)[1])
+        yield row(f"Peak memory, clip of {frames} frames", peaks[-1], "GB")
+    yield row("Peak memory on a clip ten times longer", peaks[1] / peaks[0], "x", "flat")

@@ -1,0 +1,150 @@
+"""Training on a user's annotations with no config: a thin layer on `HOITrainer`."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any, cast
+
+import numpy as np
+import torch
+from detectron2.config import CfgNode
+from detectron2.data import DatasetCatalog
+from detectron2.engine import HookBase
+from tqdm import tqdm
+
+from hoi_d2.data.annotations import Annotations
+from hoi_d2.data.catalog import register_hoi_dataset
+from hoi_d2.engine.calibration import fit_calibration
+from hoi_d2.engine.model_folder import MODEL_ZOO, model_config, save_weights
+from hoi_d2.engine.trainer import HOITrainer
+from hoi_d2.engine.weights import load_weights
+from hoi_d2.errors import HOIError
+from hoi_d2.evaluation import Evaluation
+from hoi_d2.files import PathLike
+from hoi_d2.modeling import HOIRCNN
+from hoi_d2.modeling.box_sources import TransformersDetector
+from hoi_d2.modeling.pretrained import WEIGHTS_FILE
+
+TRAINING_SET, VALIDATION_SET = "own_training", "own_validation"
+MIN_STEPS = 150  # so that a few dozen photos are seen often enough
+
+
+@dataclass(frozen=True)
+class FineTuning:
+    """
+    Attributes:
+        model: what to start from, as for `HOIPredictor.from_pretrained`.
+        detector: None for that model's; "given", "train", or a transformers detector.
+        epochs: None for the recipe's own number.
+    """
+
+    annotations: Annotations
+    images: PathLike
+    output: PathLike
+    model: str = "hico"
+    detector: str | None = None
+    validation_share: float = 0.2
+    epochs: int | None = None
+    device: str = "auto"
+    exact: bool = False
+    seed: int = 0
+
+    def run(self, *, resume: bool = False, overwrite: bool = False) -> Evaluation:
+        """Leave the best weights, calibrated, in `output`. Returns their held-out results."""
+        parts = split_annotations(self.annotations, self.validation_share, self.seed)
+        cfg = self._config(len(parts[0].records))
+        self._check_objects(cfg)
+        for name, part in zip((TRAINING_SET, VALIDATION_SET), parts, strict=True):
+            if name in DatasetCatalog:
+                DatasetCatalog.remove(name)
+            register_hoi_dataset(name, part, self.images)
+        trainer = HOITrainer(cfg, resume=resume, overwrite=overwrite)
+        trainer.register_hooks([_ProgressBar()])
+        trainer.train()
+        return calibrate(trainer)
+
+    def _config(self, num_photos: int) -> CfgNode:
+        cfg = model_config(self.model)
+        recipes = ["finetune"] + ["train_detector"] * (self.detector == "train")
+        for recipe in recipes:
+            cfg.merge_from_file(str(MODEL_ZOO / "recipes" / f"{recipe}.yaml"), allow_unsafe=False)
+        boxes = cfg.MODEL.HOI.BOXES
+        if self.detector == "given":
+            boxes.NAME = "GivenBoxes"
+        elif self.detector not in (None, "train"):
+            boxes.NAME, boxes.SOURCE = "TransformersDetector", self.detector
+        steps = math.ceil(cfg.SOLVER.EPOCHS * num_photos / cfg.SOLVER.IMS_PER_BATCH)
+        cfg.SOLVER.MAX_ITER = 0 if self.epochs else max(steps, MIN_STEPS)
+        cfg.SOLVER.EPOCHS = self.epochs or cfg.SOLVER.EPOCHS
+        cfg.DATASETS.TRAIN, cfg.DATASETS.TEST = (TRAINING_SET,), (VALIDATION_SET,)
+        cfg.OUTPUT_DIR, cfg.SEED = str(self.output), self.seed
+        cfg.MODEL.DEVICE, cfg.MODEL.HOI.EXACT = self.device, self.exact
+        return cfg
+
+    def _check_objects(self, cfg: CfgNode) -> None:
+        if cfg.MODEL.HOI.BOXES.NAME != "TransformersDetector":
+            return
+        vocabulary = self.annotations.vocabulary
+        used = {index for record in self.annotations.records for index in record.object_classes}
+        unknown = TransformersDetector(cfg, vocabulary, None).unknown_objects
+        if unknown := [name for name in unknown if vocabulary.find_object(name) in used]:
+            raise HOIError(
+                f"The detector {cfg.MODEL.HOI.BOXES.SOURCE} cannot find: {', '.join(unknown)}. "
+                "Rename them to COCO's class names, or choose one of:\n"
+                "  --detector train     learn a detector from your boxes (slow without a GPU)\n"
+                "  --detector NAME|DIR  your own transformers detector\n"
+                "  --detector given     no detector; you pass --boxes when you predict"
+            )
+
+
+def split_annotations(
+    annotations: Annotations, share: float, seed: int
+) -> tuple[Annotations, Annotations]:
+    """Training and validation parts. At least half of each verb's photos stay in training."""
+    records = annotations.records
+    verbs = [set(record.actions.tolist()) for record in records]
+    spare = {verb: n // 2 for verb, n in Counter(v for found in verbs for v in found).items()}
+    order = np.random.default_rng(seed).permutation(len(records)).tolist()
+    held: set[int] = set()
+    # Photos with and without interactions are drawn apart, so that validation has positives.
+    for positive in (True, False):
+        candidates = [index for index in order if bool(verbs[index]) == positive]
+        wanted = len(held) + max(round(share * len(candidates)), positive)
+        for index in candidates:
+            if len(held) < wanted and all(spare[verb] for verb in verbs[index]):
+                held.add(index)
+                spare |= {verb: spare[verb] - 1 for verb in verbs[index]}
+        if not held:
+            raise HOIError(
+                f"{annotations.source} has too few interactions to hold some out for validation. "
+                "Label each verb in several photos."
+            )
+    return (
+        annotations.replace(records=[r for i, r in enumerate(records) if i not in held]),
+        annotations.replace(records=[records[index] for index in sorted(held)]),
+    )
+
+
+def calibrate(trainer: HOITrainer) -> Evaluation:
+    """Calibrate the weights that a finished run kept, on its first test set."""
+    model, folder = cast(HOIRCNN, trainer.model), trainer.cfg.OUTPUT_DIR
+    test_set: Any = next(iter(trainer.test_sets.values()))
+    load_weights(model, f"{folder}/{WEIGHTS_FILE}")
+    model.roi_heads.calibration.copy_(torch.tensor([1.0, 0.0]))
+    test_set.evaluate()
+    model.roi_heads.calibration.copy_(torch.tensor(fit_calibration(test_set.evaluator.evaluation)))
+    save_weights(folder, model)
+    test_set.evaluate()
+    return test_set.evaluator.evaluation
+
+
+class _ProgressBar(HookBase):
+    def before_train(self) -> None:
+        steps = {"total": self.trainer.max_iter, "initial": self.trainer.start_iter}
+        self.bar = tqdm(desc="Training", unit="step", disable=None, **steps)
+
+    def after_step(self) -> None:
+        self.bar.update()
+
+    def after_train(self) -> None:
+        self.bar.close()

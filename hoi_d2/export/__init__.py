@@ -1,0 +1,5 @@
+"""The whole pipeline as one ONNX graph."""
+
+from hoi_d2.export.onnx_graph import export_onnx
+
+__all__ = ["export_onnx"]

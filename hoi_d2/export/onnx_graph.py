@@ -1,0 +1,114 @@
+"""Tracing the model's own modules into ONNX, from the photo's pixels to scored interactions."""
+
+import json
+import warnings
+from importlib.util import find_spec
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from hoi_d2.data.mapper import Preprocessing, image_size
+from hoi_d2.engine.predictor import HOIPredictor
+from hoi_d2.errors import HOIError
+from hoi_d2.files import PathLike, atomic_path
+from hoi_d2.modeling import HOIRCNN
+from hoi_d2.modeling.detections import Detections
+from hoi_d2.modeling.feature_maps import FeatureMaps
+from hoi_d2.structures import NO_OBJECT
+
+OPSET = 18  # the first with antialiased resizing and a scatter that takes maxima
+BOX_OUTPUTS = "boxes", "classes", "box_scores"
+INTERACTION_OUTPUTS = "subjects", "objects", "actions", "scores"
+
+
+class TensorPipeline(nn.Module):
+    """From one (H, W, 3) uint8 RGB photo to the columns of a `HOIRecord` at threshold 0."""
+
+    def __init__(self, model: HOIRCNN, preprocessing: Preprocessing) -> None:
+        super().__init__()
+        self.model, self.preprocessing = model, preprocessing
+
+    def forward(self, photo: Tensor, *given: Tensor) -> tuple[Tensor, ...]:
+        """`given` is the (N, 4) boxes and (N,) classes for a model without a detector."""
+        model = self.model
+        sizes = image_size(photo[..., 0]).float()[None]
+        photos = model.photos([{"image": self.preprocessing(photo.float())}])
+        if given:
+            boxes, classes = (column[None] for column in given)
+            table = Detections(boxes, classes, torch.ones_like(boxes[..., 0]), classes >= 0, sizes)
+        else:
+            (found,) = model.box_source(photos)
+            table = model.detections({key: value[None] for key, value in found.items()}, sizes)
+        (features,) = model.feature_source(photos)
+        filled = image_size(features["map"][..., 0])
+        maps = FeatureMaps(features["map"][None], features["extent"][None], filled[None])
+        scored = model.roi_heads(table, maps)
+
+        edges, actions = (scored.scores > 0).nonzero().unbind(1)
+        scores, order = scored.scores[edges, actions].sort(descending=True)
+        edges, actions = edges[order], actions[order]
+        humans, objects = scored.graph.pair_humans[edges], scored.graph.pair_objects[edges]
+        object_rows = objects.row.masked_fill(objects.classes == NO_OBJECT, NO_OBJECT)
+        rows = table.present[0].nonzero()[:, 0]
+        box_columns = (column[0][rows] for column in (table.boxes, table.classes, table.scores))
+        return *box_columns, humans.row, object_rows, actions, scores
+
+
+def _antialiased_resize(graph: Any, image: Any, size: Any, *_: Any) -> Any:
+    """The tracing exporter has no rule for this operator, though ONNX has the operator."""
+    nothing = graph.op("Constant", value_t=torch.empty(0))
+    size = graph.op("Cast", size, to_i=torch.onnx.TensorProtoDataType.INT64)
+    channels = graph.op("Constant", value_t=torch.tensor([1, 3]))
+    resized = graph.op(
+        "Resize",
+        *(image, nothing, nothing, graph.op("Concat", channels, size, axis_i=0)),
+        mode_s="linear",
+        antialias_i=1,
+        exclude_outside_i=1,
+    )
+    return resized.setType(image.type().with_sizes([1, 3, None, None]))
+
+
+def export_onnx(model: PathLike, path: PathLike, verbs: str | None = None) -> None:
+    """Write a model as float32 ONNX, with its vocabulary in the metadata."""
+    if find_spec("onnx") is None:
+        raise HOIError('Export needs ONNX. In the checkout, run: pip install ".[export]"')
+    import onnx
+
+    predictor = HOIPredictor.from_pretrained(model, device="cpu", exact=True, verbs=verbs)
+    pipeline = TensorPipeline(predictor.model, predictor.preprocessing).requires_grad_(False)
+    noise = torch.Generator().manual_seed(0)
+    inputs = {"photo": torch.randint(256, (240, 320, 3), dtype=torch.uint8, generator=noise)}
+    axes = {"photo": {0: "height", 1: "width"}}
+    if not predictor.model.has_detector:
+        inputs["given_boxes"] = torch.tensor([[10.0, 10, 90, 200], [60, 100, 200, 220]])
+        inputs["given_classes"] = torch.full((2,), predictor.vocabulary.person)
+        axes |= {"given_boxes": {0: "given"}, "given_classes": {0: "given"}}
+    axes |= {name: {0: "boxes"} for name in BOX_OUTPUTS}
+    axes |= {name: {0: "interactions"} for name in INTERACTION_OUTPUTS}
+
+    torch.onnx.register_custom_op_symbolic(
+        "aten::_upsample_bilinear2d_aa", _antialiased_resize, OPSET
+    )
+    with atomic_path(path) as temporary, torch.no_grad(), warnings.catch_warnings(action="ignore"):
+        pipeline.eval()(*inputs.values())  # Loads the frozen networks, which must not be traced.
+        # The newer exporter cannot follow shapes that depend on the data, such as a pair count.
+        torch.onnx.export(
+            pipeline,
+            tuple(inputs.values()),
+            temporary,
+            input_names=list(inputs),
+            output_names=[*BOX_OUTPUTS, *INTERACTION_OUTPUTS],
+            dynamic_axes=axes,
+            opset_version=OPSET,
+            dynamo=False,
+        )
+        graph = onnx.load(temporary)
+        metadata = {
+            "objects": predictor.vocabulary.objects,
+            "actions": [str(action) for action in predictor.vocabulary.actions],
+            "threshold": predictor.threshold,
+        }
+        onnx.helper.set_model_props(graph, {k: json.dumps(v) for k, v in metadata.items()})
+        onnx.save(graph, temporary)

@@ -1,0 +1,194 @@
+"""The trainer, in this process."""
+
+import json
+import resource
+import shutil
+import signal
+
+import pytest
+import tiny
+import torch
+from detectron2.data import DatasetCatalog
+from PIL import Image
+from safetensors.torch import load_file, save_file
+
+from hoi_d2 import HOIError, HOIPredictor, HOITrainer, register_hoi_dataset
+from hoi_d2.data.catalog import get_annotations
+from hoi_d2.engine.checkpoints import last_checkpoint, save_checkpoint
+from hoi_d2.engine.configuration import load_config
+from hoi_d2.engine.solver import Schedule
+from hoi_d2.engine.weights import read_checkpoint
+
+pytestmark = pytest.mark.usefixtures("toy_data")
+
+
+def in_folder(folder, steps=3):
+    return "OUTPUT_DIR", str(folder), "SOLVER.MAX_ITER", steps
+
+
+def test_the_papers_schedule_is_in_epochs_and_max_iter_overrides_it():
+    cfg = load_config(tiny.ROOT / "configs/hico_gat.yaml")
+    schedule = Schedule.from_config(cfg, 38_000)
+    assert schedule.length == 24 * 3800
+    rates = [schedule(i) for i in (0, 22_799, 22_800, 45_600, schedule.length - 1)]
+    assert rates == pytest.approx([1e-3, 1e-3, 7e-4, 4.9e-4, 3.43e-4])
+    cfg.SOLVER.MAX_ITER = 100
+    short = Schedule.from_config(cfg, 2)
+    assert (short.length, short(24), short(25)) == (100, 1e-3, pytest.approx(7e-4))
+
+
+def test_the_papers_head_learns_the_toy_verbs_through_its_backbone(tmp_path):
+    options = "DATASETS.TRAIN", ["toy_train"], "DATASETS.TEST", ["toy_val"], "SOLVER.LR_FACTORS", []
+    wider = "MODEL.HOI.GRAPH_NETWORK.WIDTH", 128, "MODEL.HOI.APPEARANCE.GATE_WIDTH", 64
+    cfg = tiny.paper_config(
+        *in_folder(tmp_path, 300),
+        *(*options, *wider, "SOLVER.IMS_PER_BATCH", 8, "SOLVER.BASE_LR", 0.003),
+        file="ablations/hico_gt_boxes.yaml",
+    )
+    results = HOITrainer(cfg).train()["pairs"]
+    assert results["map"] >= 80
+    assert results["top_verb_accuracy"] >= 90
+
+
+def test_boxes_alone_teach_layout_without_any_photo(networks, tmp_path):
+    for split in ("train", "val"):
+        register_hoi_dataset(f"boxes_{split}", get_annotations(f"toy_{split}"), tmp_path / "none")
+    names = ["boxes_train", "boxes_val"]
+    cfg = tiny.edge_config(
+        networks,
+        *in_folder(tmp_path, 100),
+        *("DATASETS.TRAIN", names[:1], "DATASETS.TEST", names[1:], "DATASETS.BOXES_ONLY", names),
+        *("SOLVER.IMS_PER_BATCH", 16, "SOLVER.BASE_LR", 0.005),
+    )
+    # Layout settles the pair and half of the verb. The colour it can only guess.
+    assert 40 < HOITrainer(cfg).train()["pairs"]["map"] < 70
+
+
+def test_the_cache_gives_what_the_networks_give_without_running_them(networks, tmp_path):
+    def run(name, *options):
+        trainer = HOITrainer(tiny.edge_config(networks, *in_folder(tmp_path / name), *options))
+        trainer.train()
+        loaded = [stage.network._module is not None for stage in trainer.model.stages.values()]
+        return trainer.storage.history("total_loss").values(), loaded
+
+    uncached, loaded = run("plain", "DATALOADER.CACHE_FROZEN", False)
+    assert all(loaded)
+    run("filling")
+    cached, loaded = run("cached")
+    assert not any(loaded)
+    assert [loss for loss, _ in cached] == pytest.approx([loss for loss, _ in uncached], rel=1e-2)
+
+
+@pytest.mark.parametrize("change", ["photo", "weights", "normalisation", "size", "colour order"])
+def test_the_cache_is_never_stale(change, networks, tmp_path, caplog):
+    networks = shutil.copytree(networks, tmp_path / "networks")
+    register_hoi_dataset(change, tiny.write_toy_data(tmp_path, 1, len(change) + 50), tmp_path)
+    options = ["DATASETS.TRAIN", [change], "DATASETS.TEST", [], "INPUT.RANDOM_FLIP", "none"]
+
+    def fills():
+        caplog.clear()
+        with caplog.at_level("INFO", "hoi_d2.engine.caching"):
+            HOITrainer(tiny.edge_config(networks, *in_folder(tmp_path / "run"), *options))
+        return "Storing frozen outputs for 1 images" in caplog.text
+
+    fills()
+    assert not fills()
+    if change == "photo":
+        path = DatasetCatalog.get(change)[0]["file_name"]
+        Image.open(path).rotate(180).save(path)
+    elif change == "weights":
+        weights = load_file(path := networks / "detr/model.safetensors")
+        save_file({name: value * 1.5 for name, value in weights.items()}, path)
+    elif change == "normalisation":
+        (networks / "siglip/preprocessor_config.json").write_text('{"image_mean": [0, 0, 0]}')
+    else:
+        options += ["INPUT.MIN_SIZE_TRAIN", [64]] if change == "size" else ["INPUT.FORMAT", "BGR"]
+    assert fills()
+
+
+def test_an_earlier_run_is_replaced_only_on_request(edge_run, networks, tmp_path):
+    folder = shutil.copytree(edge_run, tmp_path / "run")
+    before = (folder / "model.safetensors").read_bytes()
+    cfg = tiny.edge_config(networks, *in_folder(folder))
+    with pytest.raises(HOIError, match=r"--resume.*--overwrite"):
+        HOITrainer(cfg)
+    with pytest.raises(HOIError, match="No HOI data set"):
+        HOITrainer(
+            tiny.edge_config(networks, *in_folder(folder), "DATASETS.TEST", ["x"]), overwrite=True
+        )
+    assert (folder / "model.safetensors").read_bytes() == before
+    HOITrainer(cfg, overwrite=True).train()
+    assert (folder / "model.safetensors").read_bytes() != before
+
+
+def test_a_resumed_run_keeps_its_best_weights_over_worse_ones(networks, tmp_path, monkeypatch):
+    scores = iter([50.0, 10.0])
+    monkeypatch.setattr("hoi_d2.HOIEvaluator.evaluate", lambda _: {"pairs": {"map": next(scores)}})
+    options = "TEST.KEEP_BEST", True, "MODEL.HOI.BOXES.APPEND_GROUND_TRUTH", True
+    HOITrainer(tiny.edge_config(networks, *in_folder(tmp_path, 2), *options)).train()
+    best = (tmp_path / "model.safetensors").read_bytes()
+    HOITrainer(tiny.edge_config(networks, *in_folder(tmp_path, 4), *options), resume=True).train()
+    assert next(scores, None) is None
+    assert (tmp_path / "model.safetensors").read_bytes() == best
+
+
+def test_a_full_disk_leaves_the_last_good_checkpoint(tmp_path):
+    save_checkpoint(tmp_path, "model_final.pth", {"model": {"weight": torch.ones(2)}})
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    handler = signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, limits[1]))
+    try:
+        with pytest.raises(OSError, match=r"disk full|too large"):
+            save_checkpoint(tmp_path, "model_final.pth", {"model": {"weight": torch.ones(10**6)}})
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        signal.signal(signal.SIGXFSZ, handler)
+    assert read_checkpoint(str(last_checkpoint(tmp_path)))["model"]["weight"].tolist() == [1, 1]
+    assert len(list(tmp_path.iterdir())) == 2
+
+
+def test_a_detector_that_cannot_find_the_objects_is_refused(networks, tmp_path):
+    labels = tiny.write_toy_data(tmp_path, 4, 0)
+    labels.write_text(labels.read_text().replace("ball", "ladder"))
+    register_hoi_dataset("ladders", labels, tmp_path)
+    with pytest.raises(HOIError, match="does not know ladder"):
+        HOITrainer(tiny.edge_config(networks, *in_folder(tmp_path), "DATASETS.TRAIN", ["ladders"]))
+
+
+def test_a_plain_detector_pretrains_for_the_papers_model(tmp_path):
+    detector = "MODEL.ROI_HEADS.NUM_CLASSES", 3, "DATASETS.TEST", [], "SOLVER.BASE_LR", 0.001
+    cfg = tiny.paper_config(
+        *in_folder(tmp_path / "a"), *detector, file="coco_faster_rcnn_vgg16.yaml"
+    )
+    HOITrainer(cfg).train()
+    weights = tmp_path / "a/model_final.pth"
+    trainer = HOITrainer(
+        tiny.paper_config(*in_folder(tmp_path / "b"), "MODEL.WEIGHTS", str(weights))
+    )
+    key = "roi_heads.box_predictor.cls_score.weight"
+    pretrained = read_checkpoint(str(weights))["model"][key]
+    assert torch.equal(trainer.model.state_dict()[f"box_source.{key}"], pretrained)
+
+
+def test_training_and_evaluation_on_a_folder_in_hico_dets_layout(real_data, tmp_path, monkeypatch):
+    import gzip
+
+    content = json.loads(
+        gzip.decompress((real_data / "hico/instances_test2015.json.gz").read_bytes())
+    )
+    photos = real_data / "hico/images/test2015"
+    rows = [content["filenames"].index(path.name) for path in sorted(photos.iterdir())]
+    content |= {key: [content[key][i] for i in rows] for key in ("filenames", "size", "annotation")}
+    for split in ("train", "test"):
+        shutil.copytree(photos, tmp_path / f"hicodet/hico_20160224_det/images/{split}2015")
+        path = tmp_path / f"hicodet/instances_{split}2015.json"
+        path.write_text(json.dumps(content | {"empty": []}))
+    monkeypatch.setenv("DETECTRON2_DATASETS", str(tmp_path))
+    datasets = "DATASETS.TRAIN", ["hico_train"], "DATASETS.TEST", ["hico_test"]
+    results = HOITrainer(tiny.paper_config(*in_folder(tmp_path / "run"), *datasets)).train()
+    assert {"full", "rare", "non_rare"} <= set(results["hico"])
+
+    monkeypatch.setenv("DETECTRON2_DATASETS", str(tmp_path / "gone"))
+    assert len(HOIPredictor.from_pretrained(tmp_path / "run").vocabulary.combinations) == 600
+    with pytest.raises(HOIError, match=r"Looked for instances_train2015\.json.*gone"):
+        HOITrainer(tiny.paper_config(*in_folder(tmp_path / "other"), *datasets))

@@ -1,0 +1,52 @@
+import json
+
+import numpy as np
+import onnxruntime
+import pytest
+import tiny
+from click.testing import CliRunner
+
+from hoi_d2 import HOIPredictor, HOITrainer
+from hoi_d2.cli import main
+from hoi_d2.data import toy
+
+SIZES = [(96, 96), (160, 96), (96, 131)]
+
+
+@pytest.fixture(params=["edge", "paper", "given boxes"])
+def model(request, edge_run, tmp_path):
+    if request.param == "edge":
+        return edge_run
+    options = ["OUTPUT_DIR", str(tmp_path / "run"), "SOLVER.MAX_ITER", 3, "DATASETS.TEST", []]
+    options += ["MODEL.HOI.SCORER.KEEP_RATIO", 0.0] + tiny.GIVEN * (request.param != "paper")
+    HOITrainer(tiny.paper_config(*options)).train()
+    return tmp_path / "run"
+
+
+def test_onnx_runtime_gives_what_the_predictor_gives(model, tmp_path):
+    arguments = ["export", "--model", str(model), "--output", str(tmp_path / "a.onnx")]
+    assert CliRunner().invoke(main, arguments, catch_exceptions=False).exit_code == 0
+    assert "--overwrite" in CliRunner().invoke(main, arguments).output
+    session = onnxruntime.InferenceSession(tmp_path / "a.onnx")
+    predictor = HOIPredictor.from_pretrained(model, exact=True, threshold=0, device="cpu")
+    objects = json.loads(session.get_modelmeta().custom_metadata_map["objects"])
+    assert objects == list(predictor.vocabulary.objects)
+
+    compared = 0
+    for seed, size in enumerate(SIZES):
+        image, labels = toy.draw_scene(np.random.default_rng(seed))
+        photo, labels = np.array(image.resize(size)), labels.resized(*size)
+        inputs, given = {"photo": photo}, None
+        if not predictor.model.has_detector:
+            given = labels.select_boxes(np.arange(len(labels.boxes))[seed // 2 :])  # or no person
+            classes = [objects.index(given.vocabulary.objects[index]) for index in given.classes]
+            inputs |= {"given_boxes": given.boxes.astype("f"), "given_classes": np.array(classes)}
+        expected = predictor(photo, boxes=given)
+        boxes, classes, _, subjects, rows, actions, scores = session.run(None, inputs)
+        np.testing.assert_allclose(boxes, expected.boxes, atol=0.5)
+        assert classes.tolist() == expected.classes.tolist()
+        found = dict(zip(zip(subjects, rows, actions, strict=True), scores, strict=True))
+        keys = zip(expected.subjects, expected.objects, expected.actions, strict=True)
+        assert found == pytest.approx(dict(zip(keys, expected.scores, strict=True)), abs=5e-3)
+        compared += len(found)
+    assert compared

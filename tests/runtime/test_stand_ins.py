@@ -1,0 +1,66 @@
+import subprocess
+import sys
+
+import pytest
+import torch
+from safetensors.torch import save_file
+
+from hoi_d2.modeling.networks import DetectorNetwork, SiglipNetwork
+from hoi_d2.modeling.pretrained import FrozenNetwork
+from hoi_d2.runtime import converted, ordered_map, quantize
+from hoi_d2.runtime.stand_ins import BFloat16StandIn
+
+
+def photos(*sizes):
+    torch.manual_seed(0)
+    return [torch.randint(256, (3, *size), dtype=torch.uint8) for size in sizes]
+
+
+def test_a_converted_detector_agrees_at_any_size_and_converts_once(networks, monkeypatch):
+    network = FrozenNetwork(str(networks / "detr"), DetectorNetwork, None)
+    images = photos((96, 96), (64, 150), (96, 96))
+    expected, plain_identity = network(images), network.identity
+    network.stand_in = converted.OpenVINOStandIn(network)
+    torch.testing.assert_close(network(images), expected, atol=1e-3, rtol=1e-3)
+    assert network.identity != plain_identity
+
+    network.stand_in = converted.OpenVINOStandIn(network)
+    monkeypatch.setattr(network, "load", None)
+    torch.testing.assert_close(network(images), expected, atol=1e-3, rtol=1e-3)
+
+
+def test_int8_is_close_to_float32_but_not_the_same(networks, tmp_path, monkeypatch):
+    monkeypatch.setattr(quantize, "MIN_LINEAR_WEIGHTS", 0)
+    monkeypatch.setattr(converted, "ranges_path", lambda _: tmp_path / "ranges.safetensors")
+    network = FrozenNetwork(str(networks / "siglip"), SiglipNetwork, (32, 32))
+    image, *calibration = photos(*[(32, 32)] * 9)
+    save_file(quantize.record_ranges(network.load(), calibration), tmp_path / "ranges.safetensors")
+    ((expected,),) = network([image])
+    network.stand_in = converted.OpenVINOStandIn(network)
+    ((found,),) = network([image])
+    assert 1e-3 < (found - expected).norm() / expected.norm() < 0.05
+
+
+def test_the_gpu_stand_in_keeps_boxes_in_float32(networks):
+    network = FrozenNetwork(str(networks / "detr"), DetectorNetwork, None)
+    images = torch.stack(photos((64, 64), (64, 64)))
+    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    _, boxes = BFloat16StandIn(network, device)(images.to(device))
+    centres = (boxes[..., :2] + boxes[..., 2:]).cpu() / 2
+    assert (centres - centres.bfloat16().float()).abs().max() > 1e-4
+    assert (boxes.cpu() - network.module(images)[1]).abs().median() < 0.02
+
+
+def test_openvino_loads_without_its_telemetry():
+    check = (
+        "import sys; from hoi_d2.runtime.intel import openvino;"
+        "print(openvino.tools.ovc.telemetry_utils.tm.__name__)"
+    )
+    done = subprocess.run([sys.executable, "-c", check], capture_output=True, text=True, check=True)
+    assert done.stdout.strip() == "openvino.tools.ovc.telemetry_stub"
+
+
+def test_ordered_map_keeps_the_order_and_passes_errors_on():
+    assert list(ordered_map(lambda n: n * n, range(50), 3)) == [n * n for n in range(50)]
+    with pytest.raises(ZeroDivisionError):
+        list(ordered_map(lambda n: 1 / n, [2, 1, 0, 3], 2))

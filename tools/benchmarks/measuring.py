@@ -1,0 +1,37 @@
+"""What the benchmarks share."""
+
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+Row = dict[str, Any]
+
+
+def row(name: str, value: float, unit: str, target: str | None = None) -> Row:
+    return {"name": name, "value": value, "unit": unit, "target": target}
+
+
+def seconds(function: Callable[[], object], repeats: int = 1) -> float:
+    """The median time of a call."""
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        function()
+        times.append(time.perf_counter() - start)
+    return sorted(times)[repeats // 2]
+
+
+def run_command(*arguments: object) -> tuple[float, float]:
+    """Run `hoi-d2` with the arguments. Gives its seconds and its peak memory in GB."""
+    # A child's `ru_maxrss` starts at its parent's, so the command reports its own peak.
+    script = (
+        "from hoi_d2.cli import main; main(standalone_mode=False); "
+        "print(open('/proc/self/status').read())"
+    )
+    start = time.perf_counter()
+    output = subprocess.check_output(
+        [sys.executable, "-c", script, *map(str, arguments)], text=True
+    )
+    return time.perf_counter() - start, int(output.split("VmHWM:")[1].split()[0]) * 1024 / 1e9

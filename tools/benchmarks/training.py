@@ -1,0 +1,56 @@
+"""Training steps through the trainer, with and without the cache, and the paper's VGG16 model."""
+
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import torch
+
+from benchmarks.measuring import Row, row, seconds
+from benchmarks.recipes import CONFIGS
+from hoi_d2.data.catalog import register_hoi_dataset
+from hoi_d2.engine.configuration import load_config
+from hoi_d2.engine.trainer import HOITrainer
+
+HICO_SAMPLES = 37_633
+
+
+def _trainer(config: str, folder: str, steps: int, *options: Any) -> HOITrainer:
+    shared = ["DATASETS.TRAIN", ["photos"], "DATASETS.TEST", [], "MODEL.HOI.VOCABULARY", "hico"]
+    shared += ["OUTPUT_DIR", folder, "SOLVER.MAX_ITER", steps, "SEED", 0]
+    return HOITrainer(load_config(CONFIGS / config, [*shared, *options]), overwrite=True)
+
+
+def _step_seconds(trainer: HOITrainer) -> tuple[float, float]:
+    """For each sample: the whole step, and the wait for its data. The first step warms up."""
+    trainer.train()
+    size = trainer.cfg.SOLVER.IMS_PER_BATCH
+    steps = [value for value, _ in trainer.storage.history("time").values()]
+    waits = [value for value, _ in trainer.storage.history("data_time").values()][-len(steps) :]
+    return sum(steps) / len(steps) / size, sum(waits) / len(waits) / size
+
+
+def run(data: Path) -> Iterator[Row]:
+    register_hoi_dataset("photos", data / "vcoco-mini/train.json", data / "vcoco-mini/images")
+    with TemporaryDirectory() as folder:
+        cached, waiting = _step_seconds(_trainer("hico_edge_gat.yaml", folder, 40))
+        options = "DATALOADER.CACHE_FROZEN", False, "SOLVER.IMS_PER_BATCH", 8
+        uncached, _ = _step_seconds(_trainer("hico_edge_gat.yaml", folder, 6, *options))
+        yield row("Edge model, training from the cache", 1000 * cached, "ms/sample")
+        yield row("Share of that spent waiting for data", 100 * waiting / cached, "%")
+        yield row("Against training without the cache", uncached / cached, "x", "20")
+        yield row(
+            f"At that rate, an epoch of {HICO_SAMPLES:,}", HICO_SAMPLES * cached / 60, "min", "< 10"
+        )
+
+        options = "SOLVER.IMS_PER_BATCH", 1, "DATALOADER.NUM_WORKERS", 0  # type: ignore[assignment]
+        paper = _trainer("hico_gat.yaml", folder, 5, *options)
+        step, loading = _step_seconds(paper)
+        yield row("Paper's model, joint training at 600 pixels", step, "s/sample")
+        yield row("Loading its photo", 1000 * loading, "ms/sample")
+        batches = list(islice(paper.batches(), 2))
+        with torch.inference_mode():
+            elapsed = seconds(lambda: list(map(paper.model.eval(), batches))) / len(batches)
+        yield row("Paper's model, inference", elapsed, "s/photo")
