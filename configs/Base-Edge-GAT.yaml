@@ -9,6 +9,8 @@ MODEL:
     BOXES:
       NAME: TransformersDetector
       SOURCE: facebook/detr-resnet-50
+      NMS_THRESH: 0.4
+      VOTING: True
       APPEND_GROUND_TRUTH: False
     FEATURES:
       NAME: PretrainedFeatures

@@ -48,6 +48,8 @@ def add_hoi_config(cfg: CN) -> None:
     hoi.BOXES.NMS_THRESH = 0.5
     hoi.BOXES.MAX_PEOPLE = 15
     hoi.BOXES.MAX_OBJECTS = 15
+    # Average each box with those that overlap it. DETR often finds one thing several times.
+    hoi.BOXES.VOTING = False
     # Add the annotated boxes to the training graph, so that a weak detector leaves positives.
     hoi.BOXES.APPEND_GROUND_TRUTH = True
 

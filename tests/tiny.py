@@ -23,7 +23,7 @@ def _save(model, folder, **preprocessing):
 
 
 def _standardise(layer, _, outputs):
-    spread, mean = torch.std_mean(outputs[0].detach(), dim=0)
+    spread, mean = torch.std_mean(outputs.detach(), dim=(0, 1))
     layer.weight.data /= spread[:, None]
     layer.bias.data = (layer.bias.data - mean) / spread
 
@@ -70,9 +70,12 @@ def write_networks(folder):
         )
     )
     # Random outputs crowd into one class and one corner. Spread them around a neutral middle.
+    detr.model.query_position_embeddings.weight.data *= 10
+    scenes = [toy.draw_scene(np.random.default_rng(seed))[0] for seed in range(8)]
+    pixels = torch.from_numpy(np.stack(scenes)).permute(0, 3, 1, 2) / 127.5 - 1
     for layer in (detr.class_labels_classifier, detr.bbox_predictor.layers[-1]):
         hook = layer.register_forward_hook(_standardise)
-        detr.eval()(pixel_values=torch.ones(1, 3, 96, 96) / 2)
+        detr.eval()(pixel_values=pixels)
         hook.remove()
     _save(detr, folder / "detr")
 

@@ -59,7 +59,7 @@ def main() -> None:
     if args.ranges:
         write_ranges(args)
     for name, start in STEPS.items():
-        train(f"shipped/{name}.yaml", args.output / name, start and args.output / start)
+        train(f"shipped/{name}.yaml", args.output / name, args.output / start if start else None)
     for name in SHIPPED_MODELS:
         (MODEL_ZOO / name).mkdir(exist_ok=True)
         for file_name in MODEL_FILES:

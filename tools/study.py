@@ -19,7 +19,7 @@ from hoi_d2.errors import plain_errors
 from hoi_d2.evaluation import score_predictions
 from hoi_d2.structures import HOIRecord, Vocabulary
 
-PAPER_ABLATIONS = "no_gat", "no_context", "1_layer", "3_layers"
+PAPER_ABLATIONS = "no_gat", "no_context", "1_layer", "3_layers", "object_copies"
 EDGE_ABLATIONS: dict[str, list[Any]] = {
     "edge": [],
     "edge_no_attention": ["MODEL.HOI.GRAPH_NETWORK.NUM_HEADS", 0],

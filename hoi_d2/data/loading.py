@@ -32,6 +32,7 @@ def load_entries(
         boxes_only: use no photos. Training then simulates a detector.
     """
     annotations = get_annotations(name)
+    entries: list[Sample]
     if boxes_only:
         listed = zip(annotations.image_ids, annotations.records, strict=True)
         entries = [

@@ -52,8 +52,8 @@ class Preprocessing:
         sides = image_size(pixels).double().flip(0)
         if short_side:
             sides = sides * (short_side / sides.min()).minimum(self.long_side / sides.max())
-        height, width = (sides + 0.5).long().clamp(min=MIN_SIDE).unbind()
-        image = F.interpolate(pixels[None], (height, width), mode="bilinear", antialias=True)[0]
+        size: Any = (sides + 0.5).long().clamp(min=MIN_SIDE).unbind()
+        image = F.interpolate(pixels[None], size, mode="bilinear", antialias=True)[0]
         flips = [0] * (self.input_format == "BGR") + [2] * flip
         return image.flip(flips) if flips else image
 
@@ -104,7 +104,7 @@ class HOIMapper:
         variants = self.variants
         short_side, flip = variants[np.random.randint(len(variants))]
         record: HOIRecord = entry["hoi"]
-        sample = {
+        sample: Sample = {
             key: entry[key] for key in ("file_name", "image_id", "known_actions") if key in entry
         }
         sample |= {"width": record.width, "height": record.height}

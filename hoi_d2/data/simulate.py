@@ -26,7 +26,7 @@ class DetectorSimulator:
         self.person = records[0].vocabulary.person
         self.boxes = np.concatenate([r.boxes / ([r.width, r.height] * 2) for r in records])
         self.classes = np.concatenate([record.classes for record in records])
-        neighbours = defaultdict(list)
+        neighbours: dict[int, list[int]] = defaultdict(list)
         start = 0
         for record in records:
             for object_class in set(record.classes.tolist()):

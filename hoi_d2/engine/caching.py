@@ -62,7 +62,7 @@ def _fill(model: HOIRCNN, mapper: HOIMapper, entries: Sequence[Sample]) -> None:
     @torch.no_grad()
     def compute(jobs: Sequence[Job]) -> int:
         """Returns the bytes written."""
-        images = [mapper.preprocessing(read_listed_photo(e), *variant) for e, *variant in jobs]
+        images = [mapper.preprocessing(read_listed_photo(job[0]), *job[1:]) for job in jobs]
         written = 0
         for group in group_by(images, lambda image: image.shape):
             photos = model.photos([{"image": images[position]} for position in group])

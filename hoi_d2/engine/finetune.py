@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from dataclasses import dataclass
+from importlib.resources import files
 from typing import Any, cast
 
 import numpy as np
@@ -15,7 +16,7 @@ from tqdm import tqdm
 from hoi_d2.data.annotations import Annotations
 from hoi_d2.data.catalog import register_hoi_dataset
 from hoi_d2.engine.calibration import fit_calibration
-from hoi_d2.engine.model_folder import MODEL_ZOO, model_config, save_weights
+from hoi_d2.engine.model_folder import model_config, save_weights
 from hoi_d2.engine.trainer import HOITrainer
 from hoi_d2.engine.weights import load_weights
 from hoi_d2.errors import HOIError
@@ -25,6 +26,7 @@ from hoi_d2.modeling import HOIRCNN
 from hoi_d2.modeling.box_sources import TransformersDetector
 from hoi_d2.modeling.pretrained import WEIGHTS_FILE
 
+RECIPES = files("hoi_d2") / "model_zoo/recipes"
 TRAINING_SET, VALIDATION_SET = "own_training", "own_validation"
 MIN_STEPS = 150  # so that a few dozen photos are seen often enough
 
@@ -67,7 +69,7 @@ class FineTuning:
         cfg = model_config(self.model)
         recipes = ["finetune"] + ["train_detector"] * (self.detector == "train")
         for recipe in recipes:
-            cfg.merge_from_file(str(MODEL_ZOO / "recipes" / f"{recipe}.yaml"), allow_unsafe=False)
+            cfg.merge_from_file(str(RECIPES / f"{recipe}.yaml"), allow_unsafe=False)
         boxes = cfg.MODEL.HOI.BOXES
         if self.detector == "given":
             boxes.NAME = "GivenBoxes"

@@ -54,7 +54,8 @@ class HOITrainer(TrainerBase):
         super().__init__()
         self.cfg = cfg = resolved(cfg)
         self.device = torch.device(cfg.MODEL.DEVICE)
-        self.best_score, self.results = -math.inf, {}
+        self.best_score = -math.inf
+        self.results: Results = {}
         self._clear_folder = claim_folder(cfg.OUTPUT_DIR, resume=resume, overwrite=overwrite)
         if cfg.SOLVER.IMS_PER_BATCH % comm.get_world_size():
             raise HOIError("SOLVER.IMS_PER_BATCH must be a multiple of the number of processes.")
@@ -80,8 +81,8 @@ class HOITrainer(TrainerBase):
         self.schedule = Schedule.from_config(cfg, self.stream.epoch_length)
         self.max_iter = self.schedule.length
         for module in self.model.modules():
-            if hasattr(module, "prepare_training"):
-                module.prepare_training()
+            if prepare := getattr(module, "prepare_training", None):
+                prepare()
         self.register_hooks(self.build_hooks())
 
     def build_stream(self) -> TrainingStream:
@@ -138,7 +139,7 @@ class HOITrainer(TrainerBase):
         )
         return map(raise_errors, loader)
 
-    def train(self) -> Results:  # type: ignore[override]
+    def train(self) -> Results:
         """Returns the last evaluation."""
         self._batches = self.batches()
         self._forward: Callable[..., Any] = self.model.train()
@@ -177,7 +178,7 @@ class HOITrainer(TrainerBase):
 
         with torch.autocast(self.device.type, torch.bfloat16, enabled=solver.AMP.ENABLED):
             losses = self._forward(batch)
-        total = sum(losses.values())
+        total = torch.stack(list(losses.values())).sum()
         self.optimizer.zero_grad()
         total.backward()
         if solver.MAX_GRAD_NORM:

@@ -48,6 +48,7 @@ class ArrayUnpickler(pickle.Unpickler):
 def read_checkpoint(path: str) -> dict[str, Any]:
     """A .safetensors, .pth or model-zoo .pkl file, with its weights under "model"."""
     local = PathManager.get_local_path(path) if "://" in path else path
+    content: Any
     try:
         if local.endswith(".safetensors"):
             content = load_file(local)

@@ -1,7 +1,9 @@
 """timm networks as Detectron2 backbones."""
 
+from typing import Any
+
 from detectron2.config import CfgNode
-from detectron2.layers import FrozenBatchNorm2d, ShapeSpec
+from detectron2.layers import ShapeSpec
 from detectron2.modeling import BACKBONE_REGISTRY, Backbone
 from torch import Tensor
 
@@ -17,20 +19,27 @@ class TimmBackbone(Backbone):
     Args:
         weights: the hub repository or folder with ImageNet weights. Empty for random ones.
         freeze_at: how many stages do not train. VGG16 has five, conv1 to conv5.
+        keep_statistics: those of BatchNorm, as detection batches are too small to estimate them.
     """
 
-    def __init__(self, architecture: str, weights: str, freeze_at: int) -> None:
+    def __init__(
+        self, architecture: str, weights: str, freeze_at: int, keep_statistics: bool
+    ) -> None:
         super().__init__()
+        self.network: Any
         self.network, self.channels = create_timm_features(architecture, weights)
-        if weights:
-            # Detection batches are too small for batch statistics.
-            FrozenBatchNorm2d.convert_frozen_batchnorm(self.network)
-        levels = self.network.feature_info.info  # type: ignore[union-attr]
+        self.keep_statistics = keep_statistics
+        levels = self.network.feature_info.info
         stage_ends = [level["module"].replace(".", "_") for level in levels]
         stage = 1
         for name, child in self.network.named_children():
             child.requires_grad_(stage > freeze_at)
             stage += name in stage_ends
+
+    def train(self, mode: bool = True) -> "TimmBackbone":
+        super().train(mode)
+        self.network.train(mode and not self.keep_statistics)
+        return self
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:
         return {OUTPUT_NAME: self.network(images)[0]}
@@ -43,7 +52,12 @@ def _build(cfg: CfgNode, architecture: str) -> TimmBackbone:
     # MODEL.WEIGHTS would overwrite the ImageNet weights, so it saves their download.
     replaced = cfg.MODEL.WEIGHTS and "backbone" not in cfg.MODEL.HOI.NEW_PARTS
     weights = "" if replaced else cfg.MODEL.TIMM.WEIGHTS
-    return TimmBackbone(architecture, weights, cfg.MODEL.BACKBONE.FREEZE_AT)
+    return TimmBackbone(
+        architecture,
+        weights,
+        cfg.MODEL.BACKBONE.FREEZE_AT,
+        keep_statistics=bool(cfg.MODEL.TIMM.WEIGHTS),
+    )
 
 
 @BACKBONE_REGISTRY.register()

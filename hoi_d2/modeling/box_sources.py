@@ -88,7 +88,7 @@ class TransformersDetector(BoxSource):
             raise HOIError(f"{source} is not a detector: its config.json has no id2label.")
         super().__init__([names.get(str(index), "") for index in range(len(names))], vocabulary)
         # RT-DETR and its kin work at one size only.
-        size = fetch_json(source, "preprocessor_config.json").get("size")
+        size = fetch_json(source, "preprocessor_config.json").get("size", {})
         fixed = isinstance(size, dict) and size.get("height")
         self.network = FrozenNetwork(
             source, DetectorNetwork, (size["height"], size["width"]) if fixed else None

@@ -10,6 +10,9 @@ from torch import Tensor
 from hoi_d2.modeling.geometry import box_iou
 from hoi_d2.structures import HOIRecord
 
+VOTING_IOU = 0.5
+VOTING_POWER = 4  # on the scores, so that doubtful boxes have little say
+
 
 def stack_padded(arrays: Sequence[np.ndarray], dtype: type, fill: float = 0) -> Tensor:
     """Stack arrays of different lengths. There is always at least one column."""
@@ -74,13 +77,19 @@ class Detections:
 
 @dataclass(frozen=True)
 class BoxSelector:
-    """Score threshold, per-class NMS, and a cap on people and on objects, for a whole batch."""
+    """
+    Score threshold, per-class NMS, and a cap on people and on objects, for a whole batch.
+
+    Attributes:
+        voting: move each box to the weighted mean of those of its class that overlap it.
+    """
 
     person: int
     score_threshold: float
     nms_threshold: float
     max_people: int
     max_objects: int
+    voting: bool = False
 
     def __call__(self, detections: Detections) -> Detections:
         table = detections.reordered(detections.scores.argsort(dim=1, descending=True))
@@ -88,9 +97,14 @@ class BoxSelector:
         eligible = table.present & (table.scores >= self.score_threshold) & (sides.amin(-1) > 0)
 
         rank = torch.arange(eligible.shape[1], device=eligible.device)
-        beats = box_iou(table.boxes[:, :, None], table.boxes[:, None]) > self.nms_threshold
-        beats = beats & (table.classes[:, :, None] == table.classes[:, None])
-        beats = (beats & (rank[:, None] < rank)).float()
+        overlaps = box_iou(table.boxes[:, :, None], table.boxes[:, None])
+        overlaps = overlaps * (table.classes[:, :, None] == table.classes[:, None])
+        if self.voting:
+            voters = (overlaps > VOTING_IOU) | (rank[:, None] == rank)
+            weights = voters * (table.scores**VOTING_POWER + 1e-12)[:, None]
+            votes = (weights[..., None] * table.boxes[:, None]).sum(dim=2)
+            table.boxes = votes / weights.sum(dim=2, keepdim=True)
+        beats = ((overlaps > self.nms_threshold) & (rank[:, None] < rank)).float()
         # Cluster-NMS: a fixed number of rounds needs no host synchronisation. It equals greedy
         # NMS unless a chain of more boxes than rounds each suppress the next.
         kept = eligible

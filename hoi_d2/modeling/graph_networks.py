@@ -24,10 +24,11 @@ class NodeBatchNorm(nn.BatchNorm1d):
     """Over all nodes of a batch. With fewer than two it uses the running statistics."""
 
     def forward(self, nodes: Tensor) -> Tensor:
-        if self.training and len(nodes) < 2:
-            statistics = self.running_mean, self.running_var
-            return F.batch_norm(nodes, *statistics, self.weight, self.bias, eps=self.eps)
-        return super().forward(nodes)
+        if self.training and len(nodes) > 1:
+            return super().forward(nodes)
+        assert self.running_mean is not None and self.running_var is not None
+        nodes = (nodes - self.running_mean) / (self.running_var + self.eps).sqrt()
+        return nodes * self.weight + self.bias if self.affine else nodes
 
 
 class GATLayer(nn.Module):

@@ -92,6 +92,7 @@ class HOIRCNN(nn.Module):
                 hoi.BOXES.NMS_THRESH,
                 hoi.BOXES.MAX_PEOPLE,
                 hoi.BOXES.MAX_OBJECTS,
+                hoi.BOXES.VOTING,
             ),
             "roi_heads": heads(cfg, vocabulary, feature_source.channels),
             "pixel_mean": cfg.MODEL.PIXEL_MEAN,

@@ -56,7 +56,7 @@ class RegionEmbedder(nn.Module):
         scale, shift = self.get_buffer("layernorm_weight"), self.get_buffer("layernorm_bias")
         hidden = self._linear("mlp_fc1", F.layer_norm(pooled, (self.width,), scale, shift, 1e-6))
         embeddings = pooled + self._linear("mlp_fc2", F.gelu(hidden, approximate="tanh"))
-        return F.normalize(embeddings.to(torch.float32), dim=1)
+        return F.normalize(embeddings.float(), dim=1)
 
 
 class RegionEvidence(nn.Module):
@@ -78,5 +78,5 @@ class RegionEvidence(nn.Module):
         probes = self.action_probes + self.shared_probe
         by_action = self.standardize(embeddings) @ probes.T + self.bias
         # Centred, or a phrase that is near to all photos would raise all its scores.
-        likeness = (embeddings - self.standardize.running_mean) @ phrases.float().T
+        likeness = (embeddings - self.standardize.get_buffer("running_mean")) @ phrases.float().T
         return by_action, SIMILARITY_SCALE * self.phrase_weight * likeness

@@ -49,7 +49,7 @@ def test_an_unknown_object_stops_training_and_names_the_options(train, tmp_path)
 
 
 def test_given_boxes_train_any_names_and_the_printed_command_runs(train, tmp_path):
-    done = train("--detector", "given", "--epochs", 30)
+    done = train("--detector", "given")
     assert done.exit_code == 0
     assert "Zéd $x_$" in done.output
     command = shlex.split(done.output.splitlines()[-1])

@@ -102,6 +102,14 @@ def test_box_selection_equals_greedy_nms_with_caps(seed):
     assert chosen.scores[chosen.present].tolist() == expected.tolist()
 
 
+def test_voting_averages_repeats_of_one_class_only():
+    boxes = torch.tensor([[[0.0, 0, 100, 100], [10, 0, 110, 100], [4, 0, 104, 100]]])
+    scores = torch.full((1, 3), 0.9)
+    table = Detections(boxes, torch.tensor([[0, 0, 1]]), scores, scores > 0, torch.ones(1, 2))
+    chosen = BoxSelector(0, 0.2, 0.5, 9, 9, voting=True)(table)
+    assert sorted(chosen.boxes[chosen.present][:, 0].tolist()) == pytest.approx([4, 5])
+
+
 def test_geometry_is_the_papers_equation():
     human, thing = torch.tensor([[0.0, 0, 10, 40]]), torch.tensor([[5.0, 30, 25, 35]])
     expected = [10 / 20, 12.5 / 20, 10 / 20, 25 / 475, 1 / 4, 4]

@@ -18,7 +18,6 @@ PERSON, BICYCLE, RIDE = HICO.person, HICO.find_object("bicycle"), HICO.find_acti
 AS_HICO = "MODEL.HOI.VOCABULARY", "hico"
 VARIANTS = {
     "paper": lambda _: tiny.paper_config(*AS_HICO),
-    "copies": lambda _: tiny.paper_config(*AS_HICO, "MODEL.HOI.GRAPH.OBJECT_COPIES", True),
     "edge": lambda networks: tiny.edge_config(
         networks, *AS_HICO, "MODEL.HOI.APPEARANCE.START_SILENT", False
     ),

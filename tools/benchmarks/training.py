@@ -18,8 +18,10 @@ HICO_SAMPLES = 37_633
 
 
 def _trainer(config: str, folder: str, steps: int, *options: Any) -> HOITrainer:
-    shared = ["DATASETS.TRAIN", ["photos"], "DATASETS.TEST", [], "MODEL.HOI.VOCABULARY", "hico"]
-    shared += ["OUTPUT_DIR", folder, "SOLVER.MAX_ITER", steps, "SEED", 0]
+    shared = [
+        *("DATASETS.TRAIN", ["photos"], "DATASETS.TEST", [], "MODEL.HOI.VOCABULARY", "hico"),
+        *("OUTPUT_DIR", folder, "SOLVER.MAX_ITER", steps, "SEED", 0),
+    ]
     return HOITrainer(load_config(CONFIGS / config, [*shared, *options]), overwrite=True)
 
 

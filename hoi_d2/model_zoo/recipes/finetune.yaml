@@ -1,4 +1,5 @@
 # What `hoi-d2 train` lays over the config of the model that it starts from.
+VERSION: 2
 MODEL:
   HOI:
     NEW_PARTS: [box_source.roi_heads.box_predictor, roi_heads.graph_network]

@@ -1,4 +1,5 @@
 # For `hoi-d2 train --detector train`: a small Faster R-CNN learns the user's objects jointly.
+VERSION: 2
 MODEL:
   PIXEL_MEAN: [123.675, 116.28, 103.53]
   PIXEL_STD: [58.395, 57.12, 57.375]

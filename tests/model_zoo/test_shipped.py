@@ -1,0 +1,83 @@
+"""The shipped models on real photos. These tests download the two frozen networks."""
+
+import importlib.util
+import json
+import subprocess
+import sys
+
+import pytest
+from matplotlib.cbook import get_sample_data
+
+from hoi_d2 import HOIPredictor
+from hoi_d2.data.formats import read_annotations
+from hoi_d2.engine.model_folder import MODEL_ZOO, SHIPPED_MODELS
+from hoi_d2.evaluation import score_predictions
+
+PORTRAIT = str(get_sample_data("grace_hopper.jpg", asfileobj=False))
+
+
+@pytest.fixture(scope="module")
+def hico():
+    return HOIPredictor.from_pretrained("hico", device="cpu")
+
+
+def top(record):
+    names = record.vocabulary
+    return str(names.actions[record.actions[0]]), names.objects[record.object_classes[0]]
+
+
+@pytest.mark.parametrize(("name", "classes"), list(zip(SHIPPED_MODELS, (600, 218), strict=True)))
+def test_each_head_is_small_and_has_a_card(name, classes):
+    assert sum(path.stat().st_size for path in (MODEL_ZOO / name).iterdir()) < 6e6
+    assert (MODEL_ZOO / name / "README.md").exists()
+    assert len(HOIPredictor.from_pretrained(name).vocabulary.combinations) == classes
+
+
+def test_the_demo_photo_shows_someone_wearing_a_tie_fast_and_exact_alike(hico):
+    fast = hico(PORTRAIT)
+    exact = HOIPredictor.from_pretrained("hico", device="cpu", exact=True)(PORTRAIT)
+    assert top(fast) == top(exact) == ("wear", "tie")
+    assert fast.scores[0] == pytest.approx(exact.scores[0], abs=0.1)
+
+
+def test_a_second_run_uses_no_network_and_loads_no_text_tower(hico, tmp_path):
+    hico(PORTRAIT)
+    script = (
+        "import sys\n"
+        "def refuse(event, _):\n"
+        "    if event in ('socket.connect', 'socket.getaddrinfo'): raise SystemExit(event)\n"
+        "sys.addaudithook(refuse)\n"
+        "from hoi_d2.cli import main\n"
+        "main(standalone_mode=False)\n"
+        "assert not {'transformers', 'timm'} & set(sys.modules)"
+    )
+    command = [sys.executable, "-c", script, "predict", PORTRAIT, "--output", tmp_path]
+    subprocess.run([*command, "--device", "cpu"], check=True)
+    assert json.loads((tmp_path / "predictions.jsonl").read_text())["interactions"]
+
+
+def test_a_phrase_that_was_never_trained_finds_its_pair(hico):
+    assert hico.vocabulary.find_action("sport") is None
+    found = hico.with_verbs("sport tie, feed giraffe")(PORTRAIT, threshold=0.05)
+    assert top(found) == ("sport", "tie")
+
+
+def test_our_pair_map_agrees_with_the_independent_scorer(real_data, tmp_path):
+    path = real_data.parent / "tools/score_vcoco_mini.py"
+    if not path.exists():
+        pytest.skip("The data folder has no independent scorer beside it")
+    scorer = importlib.util.module_from_spec(
+        spec := importlib.util.spec_from_file_location("s", path)
+    )
+    spec.loader.exec_module(scorer)
+    content = json.loads((real_data / "vcoco-mini/dev.json").read_bytes())
+    content |= {key: content[key][:20] for key in ("annotations", "images")}
+    (tmp_path / "few.json").write_text(json.dumps(content))
+    annotations = read_annotations(tmp_path / "few.json")
+    photos = [real_data / "vcoco-mini/images" / record.file_name for record in annotations.records]
+    records = HOIPredictor.from_pretrained("vcoco", threshold=0)(photos)
+    theirs = scorer.score(content, [record.to_dict() for record in records])["pair_map"]
+    assert score_predictions(annotations, records).metrics()["pairs"]["map"] == pytest.approx(
+        theirs, abs=0.01
+    )
+    assert theirs > 40

@@ -1,0 +1,70 @@
+"""The manual's examples, run as they are written."""
+
+import re
+import shlex
+import subprocess
+import sys
+
+import pytest
+import tiny
+from click.testing import CliRunner
+
+from hoi_d2.cli import main
+from hoi_d2.engine.weights import read_checkpoint
+
+
+def blocks(page, language):
+    text = (tiny.ROOT / "docs" / page).read_text("utf-8")
+    return re.findall(f"```{language}\n(.*?)```", text, re.DOTALL)
+
+
+def hoi_d2(*arguments):
+    done = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+    assert done.exit_code == 0, done.output
+
+
+def test_the_tutorial_goes_from_photos_to_onnx(edge_run, tmp_path, monkeypatch):
+    # The tiny model stands in for the shipped one, and the toy labels for a person's corrections.
+    (tmp_path / "hico").symlink_to(edge_run)
+    monkeypatch.setattr("hoi_d2.engine.model_folder.MODEL_ZOO", tmp_path)
+    (work := tmp_path / "work").mkdir()
+    monkeypatch.chdir(work)
+    labels = tiny.write_toy_data(work / "photos", 16, 11).rename(tmp_path / "labels.jsonl")
+    hoi_d2("data", "convert", labels, "export.json", "--to", "label-studio", "--images", "photos")
+
+    commands = [line for block in blocks("tutorial.md", "bash") for line in block.splitlines()]
+    assert len(commands) == 8
+    for program, *arguments in map(shlex.split, commands):
+        assert program == "hoi-d2"
+        hoi_d2(*arguments)
+    assert len((work / "results/predictions.jsonl").read_text().splitlines()) == 16
+
+    without_torch = "import sys; sys.modules.update(torch=None, detectron2=None, hoi_d2=None)\n"
+    script = without_torch + blocks("tutorial.md", "python")[0]
+    printed = subprocess.check_output([sys.executable, "-c", script], text=True)
+    assert re.match(r"[1-9]\d* boxes", printed)
+
+
+def test_a_graph_network_is_added_from_outside_the_package(networks, toy_data, tmp_path):
+    (tmp_path / "my_train.py").write_text(blocks("architecture.md", "python")[0])
+    _, script, *arguments = shlex.split(blocks("architecture.md", "bash")[0])
+    options = [*tiny.edge_options(networks), "OUTPUT_DIR", tmp_path / "run", "SOLVER.MAX_ITER", 2]
+    command = [sys.executable, tmp_path / script, *toy_data, *arguments, *options]
+    subprocess.run(list(map(str, command)), cwd=tiny.ROOT, check=True, capture_output=True)
+    weights = read_checkpoint(str(tmp_path / "run/model.safetensors"))["model"]
+    assert "roi_heads.graph_network.mix.0.weight" in weights
+
+
+PAGES = [*tiny.ROOT.glob("*.md"), *tiny.ROOT.glob("d*/*.md"), *tiny.ROOT.glob("hoi_d2/**/*.md")]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(tiny.ROOT)))
+def test_links_between_pages_lead_somewhere(page):
+    text = page.read_text("utf-8")
+    assert text.startswith("# ")
+    for target, heading in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if heading:
+            titles = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.MULTILINE)
+            assert heading in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
