@@ -3,9 +3,9 @@
 
 import argparse
 import logging
-import shutil
 from pathlib import Path
 
+import torch
 from safetensors.torch import save_file
 
 from benchmarks.recipes import (
@@ -15,12 +15,23 @@ from benchmarks.recipes import (
     register_training_data,
     train,
 )
+from hoi_d2.data.catalog import register_hoi_dataset
 from hoi_d2.data.images import read_photo
 from hoi_d2.data.mapper import Preprocessing
+from hoi_d2.data.translate import equivalent_actions, translate
 from hoi_d2.engine.building import build_fresh_model
+from hoi_d2.engine.calibration import fit_calibration
 from hoi_d2.engine.configuration import load_config
-from hoi_d2.engine.model_folder import MODEL_FILES, MODEL_ZOO, SHIPPED_MODELS
+from hoi_d2.engine.model_folder import (
+    MODEL_ZOO,
+    SHIPPED_MODELS,
+    describe_model,
+    model_config,
+    save_weights,
+)
+from hoi_d2.engine.predictor import HOIPredictor
 from hoi_d2.errors import plain_errors
+from hoi_d2.evaluation import score_predictions
 from hoi_d2.runtime.converted import ranges_path
 from hoi_d2.runtime.quantize import record_ranges
 
@@ -47,6 +58,26 @@ def write_ranges(args: argparse.Namespace) -> None:
             )
 
 
+def held_out_calibration(name: str, args: argparse.Namespace) -> tuple[float, float]:
+    """From a twin of the model that never saw a third of the photos."""
+    photos, cfg = listed_photos(args), load_config(CONFIGS / f"shipped/{name}.yaml")
+    held = photos.records[::3]
+    rest = [record for record in photos.records if record not in held]
+    register_hoi_dataset(f"{name}_fit", photos.replace(records=rest), args.photos)
+    datasets = [f"{name}_fit", *cfg.DATASETS.TRAIN[1:]]
+    twin = args.output / f"{name}_twin"
+    train(f"shipped/{name}.yaml", twin, args.output / str(STEPS[name]), "DATASETS.TRAIN", datasets)
+
+    predictor = HOIPredictor.from_pretrained(twin, threshold=0)
+    vocabulary = predictor.vocabulary
+    truth = photos.replace(records=[translate(r, vocabulary) for r in held], vocabulary=vocabulary)
+    # V-COCO's labels can judge only the verbs that V-COCO has.
+    judged = equivalent_actions(photos.vocabulary, vocabulary).any(axis=0)
+    found = predictor.stream(args.photos / record.file_name for record in held)
+    guesses = [record.select_interactions(judged[record.actions]) for record in found]
+    return fit_calibration(score_predictions(truth, guesses))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add_data_arguments(parser)
@@ -61,9 +92,10 @@ def main() -> None:
     for name, start in STEPS.items():
         train(f"shipped/{name}.yaml", args.output / name, args.output / start if start else None)
     for name in SHIPPED_MODELS:
-        (MODEL_ZOO / name).mkdir(exist_ok=True)
-        for file_name in MODEL_FILES:
-            shutil.copyfile(args.output / name / file_name, MODEL_ZOO / name / file_name)
+        model = HOIPredictor.from_pretrained(args.output / name).model
+        model.roi_heads.calibration.copy_(torch.tensor(held_out_calibration(name, args)))
+        describe_model(MODEL_ZOO / name, model_config(args.output / name), model)
+        save_weights(MODEL_ZOO / name, model)
 
 
 if __name__ == "__main__":

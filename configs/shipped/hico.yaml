@@ -6,7 +6,6 @@ MODEL:
     VOCABULARY: hico
 DATASETS:
   TRAIN: [vcoco_photos, vcoco_boxes, hico_boxes]
-  TRAIN_REPEATS: [1.0, 0.3, 0.05]
+  TRAIN_REPEATS: [1.0, 0.7, 0.15]
 SOLVER:
-  IMS_PER_BATCH: 128
-  BASE_LR: 0.0005
+  IMS_PER_BATCH: 256

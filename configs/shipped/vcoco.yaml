@@ -1,16 +1,16 @@
-# Last step to the vcoco model: real photos with the detector's real boxes.
+# Last step to the vcoco model: real photos with the detector's real boxes. Boxes without photos
+# stay in the mix, or so few photos would be learnt by heart.
 _BASE_: vcoco_boxes.yaml
 DATASETS:
   TRAIN: [vcoco_photos, vcoco_boxes]
-  TRAIN_REPEATS: [1.0, 0.07]
+  TRAIN_REPEATS: [1.0, 0.1]
 SOLVER:
-  IMS_PER_BATCH: 32
-  BASE_LR: 0.0003
+  IMS_PER_BATCH: 48
+  BASE_LR: 0.001
   LR_FACTORS:
-    - [roi_heads.encoders.AppearanceEncoder, 3.0]
-    - [roi_heads.scorer.human_evidence.action_probes, 0.5]
-    - [roi_heads.scorer.object_evidence.action_probes, 0.5]
+    - [roi_heads.scorer.human_evidence, 0.15]
+    - [roi_heads.scorer.object_evidence, 0.15]
     - [roi_heads.scorer.human_evidence.bias, 30.0]
     - [roi_heads.scorer.object_evidence.bias, 30.0]
   WARMUP_ITERS: 10
-  EPOCHS: 8
+  EPOCHS: 10

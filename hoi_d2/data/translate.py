@@ -21,7 +21,8 @@ _VCOCO_MEANINGS = {
     Action("jump", "instr"): ("jump with", ["jump"]),
     Action("kick", "obj"): ("kick", ["kick"]),
     Action("lay", "instr"): ("lie on", ["lie_on"]),
-    Action("look", "obj"): ("look at", ["watch", "inspect"]),
+    # Not "inspect": everyone who plays with a thing looks at it.
+    Action("look", "obj"): ("look at", ["watch"]),
     Action("point", "instr"): ("point at", []),
     Action("read", "obj"): ("read", ["read"]),
     Action("ride", "instr"): ("ride", ["ride"]),

@@ -18,6 +18,7 @@ from hoi_d2.files import cache_dir, file_digest
 from hoi_d2.modeling import HOIRCNN
 from hoi_d2.modeling.pretrained import group_by
 from hoi_d2.runtime.pipeline import batched, device_plan, ordered_map
+from hoi_d2.runtime.versions import library_versions
 
 logger = logging.getLogger(__name__)
 
@@ -39,10 +40,13 @@ def build_mapper(
 
     stages = [name for name in model.stages if model.has_detector or name != "box_source"]
     settings = preprocessing.long_side, preprocessing.input_format
+    identities = {name: model.stages[name].identity(model.backbone) for name in stages}
+    # A backbone that must run for one stage serves the other for free.
+    runs = any(model.stages[name].uses_backbone and not key for name, key in identities.items())
     mapper.caches = {
-        name: FrozenCache(cache_dir() / "features", f"{identity} {settings}")
-        for name in stages
-        if (identity := model.stages[name].identity(model.backbone))
+        name: FrozenCache(cache_dir() / "features", f"{key} {settings} {library_versions()}")
+        for name, key in identities.items()
+        if key and not (runs and model.stages[name].uses_backbone)
     }
     mapper.needs_image = len(mapper.caches) < len(stages)
     if mapper.caches:

@@ -10,7 +10,7 @@ from detectron2.engine import HookBase
 from hoi_d2.files import PathLike, atomic_path
 
 POINTER = "last_checkpoint"
-FINAL = "model_final.pth"
+INITIAL, FINAL = "model_initial.pth", "model_final.pth"
 KEPT = 2
 
 
@@ -35,6 +35,8 @@ def save_checkpoint(folder: PathLike, name: str, state: dict[str, Any]) -> None:
         path.write_text(name, "utf-8")
     for old in periodic_checkpoints(folder)[:-KEPT]:
         old.unlink()
+    if name != INITIAL:
+        Path(folder, INITIAL).unlink(missing_ok=True)
 
 
 class CheckpointHook(HookBase):
@@ -42,6 +44,11 @@ class CheckpointHook(HookBase):
 
     def __init__(self, folder: PathLike, period: int) -> None:
         self.folder, self.period = folder, period
+
+    def before_train(self) -> None:
+        # From here on, a model in the folder always has a checkpoint that it belongs to.
+        if last_checkpoint(self.folder) is None:
+            save_checkpoint(self.folder, INITIAL, self.trainer.state_dict() | {"iteration": -1})
 
     def after_step(self) -> None:
         step = self.trainer.iter

@@ -33,7 +33,8 @@ def launch(
     Args:
         num_processes: on this machine.
     """
-    if int(os.environ.get("WORLD_SIZE", 1)) > 1 and not distributed.is_initialized():
+    under_torchrun = "LOCAL_WORLD_SIZE" in os.environ and int(os.environ["WORLD_SIZE"]) > 1
+    if under_torchrun and not distributed.is_initialized():
         local_rank, local_size = (
             int(os.environ[key]) for key in ("LOCAL_RANK", "LOCAL_WORLD_SIZE")
         )
@@ -78,12 +79,15 @@ def _work(
     if use_gpus:
         torch.cuda.set_device(local_rank)
     distributed.init_process_group(
-        "cpu:gloo,cuda:nccl" if use_gpus else "gloo",
+        "nccl" if use_gpus else "gloo",
         init_method=address,
         rank=machine_rank * local_size + local_rank,
         world_size=num_machines * local_size,
         timeout=TIMEOUT,
     )
+    # Detectron2 would gather through a group of its own making, which gives up after 30 minutes.
+    gathering = distributed.new_group(backend="gloo", timeout=TIMEOUT)
+    comm._get_global_gloo_group = lambda: gathering
     for machine in range(num_machines):
         ranks = list(range(machine * local_size, (machine + 1) * local_size))
         group = distributed.new_group(ranks, timeout=TIMEOUT)

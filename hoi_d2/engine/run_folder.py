@@ -1,13 +1,19 @@
-"""Guarding the output folder of a training run."""
+"""Guarding the work in the output folder of a training run."""
 
-from collections.abc import Callable
+import hashlib
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
+
+from detectron2.config import CfgNode
 
 from hoi_d2.engine.checkpoints import FINAL, POINTER, last_checkpoint, periodic_checkpoints
 from hoi_d2.engine.model_folder import CONFIG_FILE, FORMAT_FILE
 from hoi_d2.errors import HOIError
 from hoi_d2.files import PathLike
 from hoi_d2.modeling.pretrained import WEIGHTS_FILE
+
+_FREE_KEYS = "EXACT", "NEW_PARTS", "SCORE_THRESH", "VOCABULARY"
 
 
 def claim_folder(folder: PathLike, *, resume: bool, overwrite: bool) -> Callable[[], None]:
@@ -26,12 +32,12 @@ def claim_folder(folder: PathLike, *, resume: bool, overwrite: bool) -> Callable
     described = (folder / FORMAT_FILE).exists()
     if not described and (folder / CONFIG_FILE).exists():
         earlier.append(folder / CONFIG_FILE)
-    # A run that was killed before its first checkpoint has a log of metrics, and starts again.
-    continues = resume and (last_checkpoint(folder) or (folder / "metrics.json").exists())
+    continues = resume and last_checkpoint(folder)
     if earlier and not continues and not overwrite:
+        go_on = "Continue it with --resume." if last_checkpoint(folder) else "It cannot resume."
         raise HOIError(
-            f"{folder} already holds {earlier[0].name}. Continue that run with --resume, replace "
-            "it with --overwrite, or choose another output folder."
+            f"{folder} already holds {earlier[0].name}. {go_on} Replace it with --overwrite, or "
+            "choose another output folder."
         )
 
     def clear() -> None:
@@ -40,3 +46,20 @@ def claim_folder(folder: PathLike, *, resume: bool, overwrite: bool) -> Callable
             path.unlink(missing_ok=True)
 
     return clear
+
+
+def run_fingerprint(cfg: CfgNode, datasets: Sequence[Sequence[dict[str, Any]]]) -> dict[str, str]:
+    """Digests of what a resumed run must share with the run that it continues."""
+    settings = {key: value for key, value in cfg.MODEL.HOI.items() if key not in _FREE_KEYS}
+    data = hashlib.sha256()
+    for entries in datasets:
+        if (record := entries[0].get("hoi")) is not None:
+            data.update(repr((record.vocabulary.objects, record.vocabulary.actions)).encode())
+        for entry in entries:
+            data.update(ascii(Path(entry["file_name"]).name).encode())
+            for column in ("boxes", "classes", "subjects", "objects", "actions") * ("hoi" in entry):
+                data.update(getattr(entry["hoi"], column).astype("float32").tobytes())
+    return {
+        "MODEL.HOI settings": hashlib.sha256(repr(sorted(settings.items())).encode()).hexdigest(),
+        "training photos or labels": data.hexdigest(),
+    }

@@ -12,6 +12,8 @@ from hoi_d2.errors import HOIError
 
 def build_optimizer(cfg: CfgNode, model: nn.Module) -> torch.optim.Optimizer:
     solver = cfg.SOLVER
+    if solver.CLIP_GRADIENTS.ENABLED:
+        raise HOIError("SOLVER.CLIP_GRADIENTS clips each tensor alone. Use SOLVER.MAX_GRAD_NORM.")
     factors = {"": 1.0} | {f"{path}.": factor for path, factor in solver.LR_FACTORS}
     groups: dict[tuple[float, float], list[nn.Parameter]] = {}
     for name, weight in model.named_parameters():

@@ -27,7 +27,7 @@ from hoi_d2.engine.building import build_fresh_model, resolved
 from hoi_d2.engine.caching import build_mapper
 from hoi_d2.engine.checkpoints import CheckpointHook, last_checkpoint
 from hoi_d2.engine.model_folder import describe_model, save_weights
-from hoi_d2.engine.run_folder import claim_folder
+from hoi_d2.engine.run_folder import claim_folder, run_fingerprint
 from hoi_d2.engine.solver import Schedule, build_optimizer
 from hoi_d2.engine.testing import Results, TestSet, evaluate_all
 from hoi_d2.engine.weights import assign_weights, load_weights, read_checkpoint
@@ -66,14 +66,23 @@ class HOITrainer(TrainerBase):
         torch.manual_seed(self.seed)
         self.model = build_fresh_model(cfg, training=True)
         self.optimizer = build_optimizer(cfg, self.model)
+        self.fingerprint: dict[str, str] = {}
         if resume and (checkpoint := last_checkpoint(cfg.OUTPUT_DIR)):
             self.load_state_dict(read_checkpoint(str(checkpoint)))
         elif cfg.MODEL.WEIGHTS:
             load_weights(self.model, cfg.MODEL.WEIGHTS, cfg.MODEL.HOI.NEW_PARTS)
+        elif cfg.MODEL.HOI.FREEZE_DETECTOR and cfg.MODEL.HOI.BOXES.NAME == "FasterRCNN":
+            raise HOIError("MODEL.HOI.FREEZE_DETECTOR needs a trained detector in MODEL.WEIGHTS.")
         if len(set(comm.all_gather(self.start_iter))) > 1:
             raise HOIError(f"To resume, every machine must see the same {cfg.OUTPUT_DIR}.")
 
         self.stream = self.build_stream()
+        earlier, self.fingerprint = self.fingerprint, run_fingerprint(cfg, self.stream.datasets)
+        if changed := [name for name in earlier if earlier[name] != self.fingerprint[name]]:
+            raise HOIError(
+                f"The run in {cfg.OUTPUT_DIR} had other {changed[0]}, so it cannot resume. "
+                "Choose another output folder."
+            )
         self.test_sets = {
             name: TestSet(cfg, self.model, name, store=cfg.DATALOADER.CACHE_FROZEN)
             for name in cfg.DATASETS.TEST
@@ -217,12 +226,14 @@ class HOITrainer(TrainerBase):
             "optimizer": self.optimizer.state_dict(),
             "seed": self.seed,
             "best_score": self.best_score,
+            "fingerprint": self.fingerprint,
         }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         assign_weights(self.model, state_dict["model"], "The last checkpoint")
         self.optimizer.load_state_dict(state_dict["optimizer"])
         self.seed, self.best_score = state_dict["seed"], state_dict["best_score"]
+        self.fingerprint = state_dict["fingerprint"]
         self.start_iter = state_dict["iteration"] + 1
 
 

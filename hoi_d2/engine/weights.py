@@ -114,6 +114,11 @@ def assign_weights(
         for name, tensor in wanted.items()
         if name not in fitting and not name.startswith(fresh)
     ]
+    problems += [
+        f"{name} would be frozen at random values"
+        for name, weight in model.named_parameters()
+        if name not in fitting and name.startswith("box_source.") and not weight.requires_grad
+    ]
     if not new_parts:
         problems += [f"{name} has no place in the model" for name in weights if name not in wanted]
     if problems:

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from hoi_d2.errors import HOIError
 from hoi_d2.modeling.networks import DetectorNetwork
 from hoi_d2.modeling.pretrained import FrozenNetwork, fetch_json
-from hoi_d2.modeling.registry import BOX_SOURCE_REGISTRY
+from hoi_d2.modeling.registry import BOX_SOURCE_REGISTRY, get_part
 from hoi_d2.modeling.stage import Photos, Stage, StageOutput, backbone_settings
 from hoi_d2.structures import HOIRecord, Vocabulary
 
@@ -129,6 +129,11 @@ class FasterRCNN(BoxSource):
     def from_config(
         cls, cfg: CfgNode, vocabulary: Vocabulary, input_shape: dict[str, ShapeSpec]
     ) -> dict[str, Any]:
+        if cfg.MODEL.HOI.BOXES.ROI_HEADS == "StandardROIHeads" and not cfg.MODEL.ROI_BOX_HEAD.NAME:
+            raise HOIError(
+                "FasterRCNN needs a backbone and a box head. Copy their keys from "
+                "configs/Base-VGG16-RCNN.yaml, or from one of Detectron2's base configs."
+            )
         cfg = cfg.clone()
         cfg.defrost()
         model = cfg.MODEL
@@ -137,7 +142,7 @@ class FasterRCNN(BoxSource):
         sections = model.ANCHOR_GENERATOR, model.RPN, model.ROI_HEADS, model.ROI_BOX_HEAD
         return {
             "proposal_generator": build_proposal_generator(cfg, input_shape),
-            "roi_heads": ROI_HEADS_REGISTRY.get(model.HOI.BOXES.ROI_HEADS)(cfg, input_shape),
+            "roi_heads": get_part(ROI_HEADS_REGISTRY, model.HOI.BOXES.ROI_HEADS)(cfg, input_shape),
             "vocabulary": vocabulary,
             "settings": f"{sections} {backbone_settings(cfg)} {cfg.TEST.DETECTIONS_PER_IMAGE}",
         }

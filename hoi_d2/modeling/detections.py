@@ -100,7 +100,7 @@ class BoxSelector:
         overlaps = box_iou(table.boxes[:, :, None], table.boxes[:, None])
         overlaps = overlaps * (table.classes[:, :, None] == table.classes[:, None])
         if self.voting:
-            voters = (overlaps > VOTING_IOU) | (rank[:, None] == rank)
+            voters = ((overlaps > VOTING_IOU) & table.present[:, None]) | (rank[:, None] == rank)
             weights = voters * (table.scores**VOTING_POWER + 1e-12)[:, None]
             votes = (weights[..., None] * table.boxes[:, None]).sum(dim=2)
             table.boxes = votes / weights.sum(dim=2, keepdim=True)

@@ -7,6 +7,7 @@ from detectron2.config import CfgNode, configurable
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from hoi_d2.errors import HOIError
 from hoi_d2.modeling import geometry
 from hoi_d2.modeling.feature_maps import FeatureMaps, multiply_per_image
 from hoi_d2.modeling.graph import Graph, GraphState, Nodes, Widths, gather_rows, segment_sum
@@ -103,6 +104,8 @@ class AppearanceEncoder(nn.Module):
         start_silent: bool = False,
     ) -> None:
         super().__init__()
+        if pair_context not in ("object", "edge", "plain", "none"):
+            raise HOIError(f"PAIR_CONTEXT is {pair_context!r}, not object, edge, plain or none.")
         self.resolution, self.pair_context = resolution, pair_context
         self.human_appearance = nn.Linear(channels, width)
         self.object_appearance = nn.Linear(channels, width)

@@ -7,7 +7,13 @@ from typing import Any
 import numpy as np
 import torch
 from detectron2.config import CfgNode, configurable
-from detectron2.modeling import META_ARCH_REGISTRY, ROI_HEADS_REGISTRY, Backbone, build_backbone
+from detectron2.modeling import (
+    BACKBONE_REGISTRY,
+    META_ARCH_REGISTRY,
+    ROI_HEADS_REGISTRY,
+    Backbone,
+    build_backbone,
+)
 from detectron2.structures import Boxes, ImageList, Instances
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
@@ -74,7 +80,10 @@ class HOIRCNN(nn.Module):
         vocabulary = vocabulary or configured_vocabulary(cfg)
         boxes = get_part(BOX_SOURCE_REGISTRY, hoi.BOXES.NAME)
         features = get_part(FEATURE_SOURCE_REGISTRY, hoi.FEATURES.NAME)
-        backbone = build_backbone(cfg) if boxes.uses_backbone or features.uses_backbone else None
+        backbone = None
+        if boxes.uses_backbone or features.uses_backbone:
+            get_part(BACKBONE_REGISTRY, cfg.MODEL.BACKBONE.NAME)  # for a clear error
+            backbone = build_backbone(cfg)
         shapes = backbone.output_shape() if backbone else None
         box_source, feature_source = boxes(cfg, vocabulary, shapes), features(cfg, shapes)
         if hoi.FREEZE_DETECTOR:

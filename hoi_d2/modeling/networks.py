@@ -71,6 +71,8 @@ def create_timm_features(architecture: str, weights: str = "") -> tuple[nn.Modul
     """
     import timm
 
+    if not timm.is_model(architecture):
+        raise HOIError(f"timm has no architecture named {architecture!r}.")
     with torch.device("meta"):
         levels = timm.create_model(architecture, features_only=True).feature_info.info
     matching = [index for index, level in enumerate(levels) if level["reduction"] == FEATURE_STRIDE]

@@ -73,6 +73,8 @@ def load_transformers(class_name: str, source: str) -> nn.Module:
 
 def resize(image: Tensor, size: tuple[int, int]) -> Tensor:
     """Stretch a (3, H, W) image to (height, width), with antialiasing."""
+    # Only the CPU has this kernel for bytes.
+    image = image if image.device.type == "cpu" else image.float()
     return F.interpolate(image[None], size, mode="bilinear", antialias=True)[0]
 
 

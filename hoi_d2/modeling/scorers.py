@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from hoi_d2.modeling.feature_maps import FeatureMaps
 from hoi_d2.modeling.graph import Graph, GraphState, Widths, gather_rows, segment_max
 from hoi_d2.modeling.registry import SCORER_REGISTRY
-from hoi_d2.structures import NO_INTERACTION, Vocabulary, name_key
+from hoi_d2.structures import NO_INTERACTION, NO_OBJECT, Vocabulary, name_key
 
 
 @dataclass
@@ -59,9 +59,11 @@ class NodeProduct(nn.Module):
         product = gather_rows(humans, graph.edge_human) + gather_rows(objects, graph.edge_object)
         if state.attention is None or self.training:
             return ActionScores(product)
-        attention = state.attention[:, None]
+        # The null object neither competes with real ones nor is dropped.
+        visible = (graph.pair_objects.classes != NO_OBJECT)[:, None]
+        attention = state.attention[:, None] * visible
         greatest = segment_max(attention, graph.edge_human, graph.humans.count)[graph.edge_human]
-        dropped = (attention < self.keep_ratio * greatest) & self.is_real
+        dropped = (attention < self.keep_ratio * greatest) & self.is_real & visible
         return ActionScores(product.masked_fill(dropped, -torch.inf))
 
 

@@ -5,7 +5,6 @@ import logging
 import os
 import threading
 import warnings
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +13,11 @@ from filelock import FileLock
 from safetensors.torch import load_file
 from torch import Tensor
 
-from hoi_d2 import __version__
 from hoi_d2.files import atomic_path, cache_dir, file_digest
 from hoi_d2.modeling.pretrained import FrozenNetwork, weights_digest
 from hoi_d2.runtime import quantize
 from hoi_d2.runtime.intel import openvino
+from hoi_d2.runtime.versions import library_versions
 
 logger = logging.getLogger(__name__)
 
@@ -56,7 +55,7 @@ class OpenVINOStandIn:
         return tuple(torch.cat([torch.from_numpy(part) for part in column]) for column in columns)
 
     def _compile(self) -> Any:
-        versions = [__version__, *map(version, ("openvino", "torch", "transformers", "timm"))]
+        versions = library_versions()
         key = hashlib.sha256(f"{self.network.digest} {self.precision} {versions}".encode())
         graph = cache_dir() / "networks" / f"{key.hexdigest()[:24]}.xml"
         if not graph.exists():

@@ -1,6 +1,6 @@
 """Choosing how each frozen network runs on the device at hand."""
 
-from functools import cached_property
+import threading
 
 import torch
 from torch import Tensor, nn
@@ -17,9 +17,10 @@ class BFloat16StandIn:
 
     def __init__(self, network: FrozenNetwork, device: torch.device) -> None:
         self.network, self.device = network, device
+        self._module: nn.Module | None = None
+        self._loading = threading.Lock()
 
-    @cached_property
-    def module(self) -> nn.Module:
+    def _load(self) -> nn.Module:
         module = self.network.load().to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         # Eight bits of mantissa would move boxes by pixels, so the small output layers keep all.
         for layer in module.modules():
@@ -29,8 +30,10 @@ class BFloat16StandIn:
         return module
 
     def __call__(self, images: Tensor) -> tuple[Tensor, ...]:
+        with self._loading:
+            self._module = self._module or self._load()
         with torch.autocast(self.device.type, torch.bfloat16):
-            return self.module(images.contiguous(memory_format=torch.channels_last))
+            return self._module(images.contiguous(memory_format=torch.channels_last))
 
 
 def accelerate(model: nn.Module, device: torch.device) -> None:

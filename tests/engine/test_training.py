@@ -16,6 +16,7 @@ from hoi_d2 import HOIError, HOIPredictor, HOITrainer, register_hoi_dataset
 from hoi_d2.data.catalog import get_annotations
 from hoi_d2.engine.checkpoints import last_checkpoint, save_checkpoint
 from hoi_d2.engine.configuration import load_config
+from hoi_d2.engine.model_folder import MODEL_FILES
 from hoi_d2.engine.solver import Schedule
 from hoi_d2.engine.weights import read_checkpoint
 
@@ -130,6 +131,43 @@ def test_a_resumed_run_keeps_its_best_weights_over_worse_ones(networks, tmp_path
     HOITrainer(tiny.edge_config(networks, *in_folder(tmp_path, 4), *options), resume=True).train()
     assert next(scores, None) is None
     assert (tmp_path / "model.safetensors").read_bytes() == best
+
+
+def test_resuming_refuses_other_labels_other_settings_and_a_tidied_folder(networks, tmp_path):
+    labels = tiny.write_toy_data(tmp_path, 6, 0)
+    register_hoi_dataset("edited", labels, tmp_path)
+    options = *in_folder(tmp_path / "run"), "DATASETS.TRAIN", ["edited"], "DATASETS.TEST", []
+    cfg = tiny.edge_config(networks, *options)
+    HOITrainer(cfg).train()
+    model = {name: (tmp_path / "run" / name).read_bytes() for name in MODEL_FILES}
+    with pytest.raises(HOIError, match=r"other MODEL\.HOI"):
+        HOITrainer(tiny.edge_config(networks, *options, *tiny.GIVEN), resume=True)
+    labels.write_text(labels.read_text().replace('"verb":"', '"verb":"un'))
+    with pytest.raises(HOIError, match="other training photos or labels"):
+        HOITrainer(cfg, resume=True)
+    (tmp_path / "run/last_checkpoint").unlink()
+    with pytest.raises(HOIError, match="cannot resume"):
+        HOITrainer(cfg, resume=True)
+    assert {name: (tmp_path / "run" / name).read_bytes() for name in MODEL_FILES} == model
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "message"),
+    [
+        ("MODEL.HOI.FREEZE_DETECTOR", True, "needs a trained detector"),
+        ("MODEL.BACKBONE.NAME", "vgg", "build_vgg16_backbone"),
+        ("MODEL.TIMM.ARCHITECTURE", "resnet5o", "no architecture"),
+        ("SOLVER.CLIP_GRADIENTS.ENABLED", True, "MAX_GRAD_NORM"),
+    ],
+)
+def test_a_config_that_cannot_work_is_refused(key, value, message, tmp_path):
+    with pytest.raises(HOIError, match=message):
+        HOITrainer(tiny.paper_config(*in_folder(tmp_path), key, value))
+
+
+def test_a_frozen_backbone_under_a_training_detector_is_not_stored(tmp_path):
+    cfg = tiny.paper_config(*in_folder(tmp_path), "MODEL.BACKBONE.FREEZE_AT", 5)
+    assert not HOITrainer(cfg).stream.mapper.caches
 
 
 def test_a_full_disk_leaves_the_last_good_checkpoint(tmp_path):

@@ -108,6 +108,10 @@ def test_voting_averages_repeats_of_one_class_only():
     table = Detections(boxes, torch.tensor([[0, 0, 1]]), scores, scores > 0, torch.ones(1, 2))
     chosen = BoxSelector(0, 0.2, 0.5, 9, 9, voting=True)(table)
     assert sorted(chosen.boxes[chosen.present][:, 0].tolist()) == pytest.approx([4, 5])
+    # A class outside the vocabulary leaves an absent row, whose class means nothing.
+    table.present = torch.tensor([[True, False, True]])
+    chosen = BoxSelector(0, 0.2, 0.5, 9, 9, voting=True)(table)
+    assert sorted(chosen.boxes[chosen.present][:, 0].tolist()) == pytest.approx([0, 4])
 
 
 def test_geometry_is_the_papers_equation():

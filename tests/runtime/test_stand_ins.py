@@ -1,10 +1,14 @@
 import subprocess
 import sys
 
+import numpy as np
 import pytest
+import tiny
 import torch
 from safetensors.torch import save_file
 
+from hoi_d2 import HOIPredictor
+from hoi_d2.data import toy
 from hoi_d2.modeling.networks import DetectorNetwork, SiglipNetwork
 from hoi_d2.modeling.pretrained import FrozenNetwork
 from hoi_d2.runtime import converted, ordered_map, quantize
@@ -64,3 +68,15 @@ def test_ordered_map_keeps_the_order_and_passes_errors_on():
     assert list(ordered_map(lambda n: n * n, range(50), 3)) == [n * n for n in range(50)]
     with pytest.raises(ZeroDivisionError):
         list(ordered_map(lambda n: 1 / n, [2, 1, 0, 3], 2))
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="This machine has no GPU")
+@pytest.mark.parametrize(("exact", "tolerance"), [(True, 5e-3), (False, 5e-2)])
+def test_a_gpu_gives_what_the_cpu_gives(edge_run, exact, tolerance):
+    image, labels = toy.draw_scene(np.random.default_rng(0))
+    cpu = HOIPredictor.from_pretrained(edge_run, device="cpu", exact=True, threshold=0)
+    gpu = HOIPredictor.from_pretrained(edge_run, device="cuda", exact=exact, threshold=0)
+    expected = tiny.score_table(cpu(image, boxes=labels))
+    for record in gpu([image] * 3, boxes=[labels] * 3):
+        assert tiny.score_table(record) == pytest.approx(expected, abs=tolerance)
+    assert len(gpu(image).boxes)

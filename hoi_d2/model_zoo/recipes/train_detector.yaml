@@ -9,6 +9,7 @@ MODEL:
   ROI_HEADS: {IN_FEATURES: [stride16], BATCH_SIZE_PER_IMAGE: 64}
   ROI_BOX_HEAD: {NAME: FastRCNNConvFCHead, NUM_FC: 2, FC_DIM: 512, POOLER_RESOLUTION: 5}
   HOI:
+    FREEZE_DETECTOR: False
     NEW_PARTS: [backbone, box_source, roi_heads.graph_network]
     BOXES: {NAME: FasterRCNN, APPEND_GROUND_TRUTH: True}
     SCORER: {BOX_SCORE_POWER: 1.0}
