@@ -1,0 +1,47 @@
+DATALOADER: {NUM_WORKERS: 0}
+DATASETS:
+  BOXES_ONLY: [hico_boxes, vcoco_boxes]
+  TRAIN: [vcoco_photos, vcoco_boxes]
+  TRAIN_REPEATS: [1.0, 0.1]
+INPUT:
+  FORMAT: RGB
+  MAX_SIZE_TEST: 800
+  MAX_SIZE_TRAIN: 800
+  MIN_SIZE_TEST: 480
+  MIN_SIZE_TRAIN: [480]
+MODEL:
+  HOI:
+    APPEARANCE: {DROPOUT: 0.3, GATE_WIDTH: 64, HUMAN_CONTEXT: true, PAIR_CONTEXT: edge, PATTERN_SIZE: 0,
+      RESOLUTION: 7, START_SILENT: true, WIDTH: 32}
+    BOXES: {APPEND_GROUND_TRUTH: false, MAX_OBJECTS: 15, MAX_PEOPLE: 15, NAME: TransformersDetector, NMS_THRESH: 0.4,
+      ROI_HEADS: StandardROIHeads, SCORE_THRESH: 0.2, SOURCE: facebook/detr-resnet-50, VOTING: true}
+    ENCODERS: [LayoutEncoder, AppearanceEncoder]
+    EXACT: false
+    FEATURES: {LEVEL: '', NAME: PretrainedFeatures, SIZE: 224, SOURCE: google/siglip2-base-patch16-224}
+    FREEZE_DETECTOR: false
+    GRAPH: {OBJECT_COPIES: false, PERSON_OBJECTS: true}
+    GRAPH_NETWORK: {NAME: EdgeGAT, NUM_HEADS: 4, NUM_LAYERS: 2, WIDTH: 128}
+    LOSS: {GAMMA: 0.1, NAME: EdgeFocal}
+    NEW_PARTS: []
+    SCORER: {BOX_SCORE_POWER: 2.8, INTERACTIVENESS: true, KEEP_RATIO: 0.5, NAME: EdgeClassifier, PHRASES: true}
+    SCORE_THRESH: 0.3
+    VOCABULARY: ''
+  META_ARCHITECTURE: HOIRCNN
+  ROI_HEADS: {NAME: HOIROIHeads}
+SEED: 0
+SOLVER:
+  CHECKPOINT_PERIOD: 1000
+  EPOCHS: 10
+  IMS_PER_BATCH: 48
+  LR_FACTORS:
+  - [roi_heads.scorer.human_evidence, 0.15]
+  - [roi_heads.scorer.object_evidence, 0.15]
+  - [roi_heads.scorer.human_evidence.bias, 30.0]
+  - [roi_heads.scorer.object_evidence.bias, 30.0]
+  LR_SCHEDULER_NAME: WarmupCosineLR
+  MAX_GRAD_NORM: 1.0
+  MAX_ITER: 0
+  OPTIMIZER: ADAMW
+  WARMUP_ITERS: 10
+  WEIGHT_DECAY: 0.05
+VERSION: 2
