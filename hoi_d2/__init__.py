@@ -3,11 +3,15 @@
 Names load on first use, so that scoring and `--help` do not wait for torch.
 """
 
+import os
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
 __version__ = "0.1.0"
+
+# PyTorch's idle OpenMP threads would otherwise spin for 200 ms on cores that the runtime needs.
+os.environ.setdefault("KMP_BLOCKTIME", "1")
 
 _NEEDS_DETECTRON2 = {
     "add_hoi_config": "hoi_d2.config",

@@ -72,7 +72,7 @@ def held_out_calibration(name: str, args: argparse.Namespace) -> tuple[float, fl
     vocabulary = predictor.vocabulary
     truth = photos.replace(records=[translate(r, vocabulary) for r in held], vocabulary=vocabulary)
     # V-COCO's labels can judge only the verbs that V-COCO has.
-    judged = equivalent_actions(photos.vocabulary, vocabulary).any(axis=0)
+    judged = equivalent_actions(photos.vocabulary, vocabulary).sum(axis=0) > 0
     found = predictor.stream(args.photos / record.file_name for record in held)
     guesses = [record.select_interactions(judged[record.actions]) for record in found]
     return fit_calibration(score_predictions(truth, guesses))

@@ -1,5 +1,7 @@
 """The `hoi-d2` command. Each module imports what is heavy only when its command runs."""
 
+import atexit
+import gc
 from importlib import import_module
 from typing import Any
 
@@ -27,3 +29,7 @@ class _Commands(click.Group):
 @click.version_option(__version__)
 def main() -> None:
     """Find who does what with which object."""
+    # Importing torch makes a million lasting objects, which the collector would scan again and
+    # again, and once more at exit.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)

@@ -8,6 +8,7 @@ import warnings
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from filelock import FileLock
 from safetensors.torch import load_file
@@ -22,6 +23,7 @@ from hoi_d2.runtime.versions import library_versions
 logger = logging.getLogger(__name__)
 
 EXAMPLE_SIZE = 256, 320
+PROCESSOR_PROPERTIES = "FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES"
 
 
 def ranges_path(source: str) -> Path:
@@ -55,14 +57,7 @@ class OpenVINOStandIn:
         return tuple(torch.cat([torch.from_numpy(part) for part in column]) for column in columns)
 
     def _compile(self) -> Any:
-        versions = library_versions()
-        key = hashlib.sha256(f"{self.network.digest} {self.precision} {versions}".encode())
-        graph = cache_dir() / "networks" / f"{key.hexdigest()[:24]}.xml"
-        if not graph.exists():
-            graph.parent.mkdir(parents=True, exist_ok=True)
-            with FileLock(graph.with_suffix(".lock")):
-                if not graph.exists():
-                    self._convert(graph)
+        core = openvino.Core()
         settings = {
             "PERFORMANCE_HINT": "LATENCY",
             "INFERENCE_NUM_THREADS": int(os.environ.get("OMP_NUM_THREADS") or 0),
@@ -70,20 +65,29 @@ class OpenVINOStandIn:
             "INFERENCE_PRECISION_HINT": "f32",
             "ENABLE_CPU_PINNING": False,
         }
-        return openvino.Core().compile_model(graph, "CPU", settings)
+        processor = [core.get_property("CPU", name) for name in PROCESSOR_PROPERTIES]
+        parts = self.network.digest, self.precision, library_versions(), processor
+        path = cache_dir() / "networks" / hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
+        if not path.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with FileLock(path.with_suffix(".lock")):
+                if not path.exists():
+                    compiled = core.compile_model(self._convert(), "CPU", settings)
+                    with atomic_path(path) as temporary:
+                        temporary.write_bytes(compiled.export_model().getbuffer())
+        stored = openvino.Tensor(np.memmap(path, mode="c"), shared_memory=True)
+        self._stored = stored  # The compiled network reads its weights from here.
+        return core.import_model(stored, "CPU", settings)
 
-    def _convert(self, graph: Path) -> None:
+    def _convert(self) -> Any:
         logger.warning("Converting %s for this processor. This happens once.", self.network.source)
         module = self.network.load()
         if self.ranges:
             quantize.quantize(module, load_file(self.ranges))
         size = self.network.size
         with warnings.catch_warnings(action="ignore"):
-            model = openvino.convert_model(
+            return openvino.convert_model(
                 module,
                 example_input=torch.zeros(1, 3, *(size or EXAMPLE_SIZE), dtype=torch.uint8),
                 input=[([1, 3, *(size or (-1, -1))], openvino.Type.u8)],
             )
-        # The graph appears last, so its presence shows that the weights are whole.
-        with atomic_path(graph) as graph_file, atomic_path(graph.with_suffix(".bin")) as weights:
-            openvino.serialize(model, graph_file, weights)
