@@ -139,11 +139,13 @@ class HOITrainer(TrainerBase):
         """This process's batches, from `start_iter` on."""
         iterations = range(self.start_iter, self.max_iter)
         share = self.cfg.SOLVER.IMS_PER_BATCH, comm.get_rank(), comm.get_world_size()
+        # Workers would only copy stored features between processes, on the cores that train.
+        cached = self.device.type == "cpu" and not getattr(self.stream.mapper, "needs_image", True)
         loader = DataLoader(
             self.stream,
             batch_sampler=batch_positions(iterations, *share),
             collate_fn=list,
-            num_workers=self.cfg.DATALOADER.NUM_WORKERS,
+            num_workers=0 if cached else self.cfg.DATALOADER.NUM_WORKERS,
             pin_memory=self.device.type == "cuda",
         )
         return map(raise_errors, loader)

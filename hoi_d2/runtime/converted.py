@@ -8,7 +8,6 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from filelock import FileLock
 from safetensors.torch import load_file
@@ -75,9 +74,7 @@ class OpenVINOStandIn:
                     compiled = core.compile_model(self._convert(), "CPU", settings)
                     with atomic_path(path) as temporary:
                         temporary.write_bytes(compiled.export_model().getbuffer())
-        stored = openvino.Tensor(np.memmap(path, mode="c"), shared_memory=True)
-        self._stored = stored  # The compiled network reads its weights from here.
-        return core.import_model(stored, "CPU", settings)
+        return core.import_model(path.read_bytes(), "CPU", settings)
 
     def _convert(self) -> Any:
         logger.warning("Converting %s for this processor. This happens once.", self.network.source)

@@ -1,3 +1,5 @@
+import gc
+import multiprocessing
 import subprocess
 import sys
 
@@ -62,6 +64,22 @@ def test_openvino_loads_without_its_telemetry():
     )
     done = subprocess.run([sys.executable, "-c", check], capture_output=True, text=True, check=True)
     assert done.stdout.strip() == "openvino.tools.ovc.telemetry_stub"
+
+
+def test_a_forked_worker_does_not_hang_on_a_discarded_network(networks):
+    network = FrozenNetwork(str(networks / "detr"), DetectorNetwork, None)
+    network.stand_in = converted.OpenVINOStandIn(network)
+    network(photos((64, 64)))
+    gc.disable()
+    try:
+        del network
+        worker = multiprocessing.get_context("fork").Process(target=gc.collect, daemon=True)
+        worker.start()
+    finally:
+        gc.enable()
+    worker.join(20)
+    worker.kill()
+    assert worker.exitcode == 0
 
 
 def test_ordered_map_keeps_the_order_and_passes_errors_on():
