@@ -1,6 +1,7 @@
 """Install micromamba from conda-forge into a folder. Needs `pip install py-rattler`."""
 
 import asyncio
+import os
 import sys
 
 import rattler
@@ -15,3 +16,4 @@ async def fetch(prefix: str) -> None:
 
 if __name__ == "__main__":
     asyncio.run(fetch(sys.argv[1]))
+    os._exit(0)  # rattler's threads can crash an interpreter that shuts down in the usual way.

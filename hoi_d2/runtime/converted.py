@@ -5,9 +5,11 @@ import logging
 import os
 import threading
 import warnings
+from functools import cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from filelock import FileLock
 from safetensors.torch import load_file
@@ -28,6 +30,12 @@ PROCESSOR_PROPERTIES = "FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES"
 def ranges_path(source: str) -> Path:
     """Where the package keeps the activation ranges for these weights, if it has any."""
     return Path(__file__).parent / "ranges" / f"{weights_digest(source)[:16]}.safetensors"
+
+
+@cache
+def _mapped(path: Path) -> Any:
+    """Never unmapped: a compiled network reads its weights from here for as long as it lives."""
+    return openvino.Tensor(np.memmap(path, mode="c"), shared_memory=True)
 
 
 class OpenVINOStandIn:
@@ -74,7 +82,7 @@ class OpenVINOStandIn:
                     compiled = core.compile_model(self._convert(), "CPU", settings)
                     with atomic_path(path) as temporary:
                         temporary.write_bytes(compiled.export_model().getbuffer())
-        return core.import_model(path.read_bytes(), "CPU", settings)
+        return core.import_model(_mapped(path), "CPU", settings)
 
     def _convert(self) -> Any:
         logger.warning("Converting %s for this processor. This happens once.", self.network.source)
