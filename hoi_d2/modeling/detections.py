@@ -103,7 +103,8 @@ class BoxSelector:
             voters = ((overlaps > VOTING_IOU) & table.present[:, None]) | (rank[:, None] == rank)
             weights = voters * (table.scores**VOTING_POWER + 1e-12)[:, None]
             votes = (weights[..., None] * table.boxes[:, None]).sum(dim=2)
-            table.boxes = votes / weights.sum(dim=2, keepdim=True)
+            limits = torch.cat([table.sizes, table.sizes], dim=1)[:, None]
+            table.boxes = (votes / weights.sum(dim=2, keepdim=True)).minimum(limits)  # rounding
         beats = ((overlaps > self.nms_threshold) & (rank[:, None] < rank)).float()
         # Cluster-NMS: a fixed number of rounds needs no host synchronisation. It equals greedy
         # NMS unless a chain of more boxes than rounds each suppress the next.

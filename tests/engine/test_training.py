@@ -39,11 +39,12 @@ def test_the_papers_schedule_is_in_epochs_and_max_iter_overrides_it():
 
 
 def test_the_papers_head_learns_the_toy_verbs_through_its_backbone(tmp_path):
-    options = "DATASETS.TRAIN", ["toy_train"], "DATASETS.TEST", ["toy_val"], "SOLVER.LR_FACTORS", []
-    wider = "MODEL.HOI.GRAPH_NETWORK.WIDTH", 128, "MODEL.HOI.APPEARANCE.GATE_WIDTH", 64
     cfg = tiny.paper_config(
-        *in_folder(tmp_path, 300),
-        *(*options, *wider, "SOLVER.IMS_PER_BATCH", 8, "SOLVER.BASE_LR", 0.003),
+        *in_folder(tmp_path, 400),
+        *("DATASETS.TRAIN", ["toy_train"], "DATASETS.TEST", ["toy_val"]),
+        *("MODEL.HOI.GRAPH_NETWORK.WIDTH", 128, "MODEL.HOI.APPEARANCE.WIDTH", 32),
+        *("MODEL.HOI.APPEARANCE.GATE_WIDTH", 64, "SOLVER.IMS_PER_BATCH", 8),
+        *("SOLVER.BASE_LR", 0.003, "SOLVER.LR_FACTORS", [["backbone", 0.3]]),
         file="ablations/hico_gt_boxes.yaml",
     )
     results = HOITrainer(cfg).train()["pairs"]

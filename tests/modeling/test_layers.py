@@ -105,7 +105,7 @@ def test_box_selection_equals_greedy_nms_with_caps(seed):
 def test_voting_averages_repeats_of_one_class_only():
     boxes = torch.tensor([[[0.0, 0, 100, 100], [10, 0, 110, 100], [4, 0, 104, 100]]])
     scores = torch.full((1, 3), 0.9)
-    table = Detections(boxes, torch.tensor([[0, 0, 1]]), scores, scores > 0, torch.ones(1, 2))
+    table = Detections(boxes, torch.tensor([[0, 0, 1]]), scores, scores > 0, 200 * torch.ones(1, 2))
     chosen = BoxSelector(0, 0.2, 0.5, 9, 9, voting=True)(table)
     assert sorted(chosen.boxes[chosen.present][:, 0].tolist()) == pytest.approx([4, 5])
     # A class outside the vocabulary leaves an absent row, whose class means nothing.
