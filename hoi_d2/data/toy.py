@@ -78,6 +78,10 @@ def _folder() -> Path:
     return cache_dir() / "toy"
 
 
+def _load(seed: int, count: int) -> Annotations:
+    return generate(_folder(), seed, count)
+
+
 def register_toy_datasets() -> None:
     for name, split in SPLITS.items():
-        register_loader(name, partial(lambda *split: generate(_folder(), *split), *split), _folder)
+        register_loader(name, partial(_load, *split), _folder)

@@ -18,6 +18,7 @@ from detectron2.structures import Boxes, ImageList, Instances
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
+from hoi_d2.data.mapper import Sample
 from hoi_d2.data.vocabularies import configured_vocabulary
 from hoi_d2.modeling.box_sources import BoxSource, GivenBoxes
 from hoi_d2.modeling.detections import BoxSelector, Detections
@@ -29,8 +30,6 @@ from hoi_d2.modeling.results import to_records
 from hoi_d2.modeling.roi_heads import HOIROIHeads
 from hoi_d2.modeling.stage import Photos, Stage, StageOutput
 from hoi_d2.structures import HOIRecord, Vocabulary
-
-Sample = dict[str, Any]
 
 
 @META_ARCH_REGISTRY.register()

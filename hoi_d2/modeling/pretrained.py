@@ -152,10 +152,8 @@ class FrozenNetwork:
     @cached_property
     def digest(self) -> str:
         """Changes with anything that defines the function: weights, settings and input size."""
-        folder = fetch(self.source, WEIGHTS_FILE).parent
-        fetch(self.source, "config.json")
         parts = [weights_digest(self.source), self.build.__name__, self.size]
-        parts.append(file_digest(folder / "config.json"))
+        parts.append(file_digest(fetch(self.source, "config.json")))
         if "architecture" not in fetch_json(self.source, "config.json"):
             # timm keeps its preprocessing in config.json, and transformers beside it.
             parts.append(file_digest(fetch(self.source, "preprocessor_config.json")))

@@ -2,6 +2,7 @@
 
 import io
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from benchmarks.measuring import Row, row, run_command
+from benchmarks.measuring import Row, row, run_command, seconds
 from hoi_d2 import HOIPredictor
 from hoi_d2.data.formats import read_annotations
 from hoi_d2.data.images import read_photo
@@ -38,10 +39,7 @@ def run(data: Path) -> Iterator[Row]:
 
 def _milliseconds(function: Callable[[Any], object], items: Iterable[Any]) -> float:
     items = list(items)
-    start = time.perf_counter()
-    for item in items:
-        function(item)
-    return (time.perf_counter() - start) * 1000 / len(items)
+    return seconds(lambda: deque(map(function, items), maxlen=0)) * 1000 / len(items)
 
 
 def _jpeg_overlay(photo: tuple[np.ndarray, HOIRecord]) -> None:
