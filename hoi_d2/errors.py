@@ -22,3 +22,8 @@ def plain_errors() -> Iterator[None]:
         if error.name != "detectron2":
             raise
         sys.exit(f"Error: {DETECTRON2_ADVICE}")
+
+
+def some(names: list[str], most: int = 3) -> str:
+    """The first few names, and how many more there are."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if names[most:] else "")

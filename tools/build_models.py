@@ -17,7 +17,7 @@ from benchmarks.recipes import (
 )
 from hoi_d2.data.catalog import register_hoi_dataset
 from hoi_d2.data.images import read_photo
-from hoi_d2.data.mapper import Preprocessing
+from hoi_d2.data.preprocessing import Preprocessing
 from hoi_d2.data.translate import equivalent_actions, translate
 from hoi_d2.engine.building import build_fresh_model
 from hoi_d2.engine.calibration import fit_calibration

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 LOWEST_THRESHOLD = 0.02
 MAX_FRAMES = 3000
-INTERACTIONS, GRAPH, MAP = VIEWS = "Interactions", "Graph attention", "Attention map"
+INTERACTIONS, GRAPH, MAP = "Interactions", "Graph attention", "Attention map"
 
 _SHOWN_SIDE = 1280
 
@@ -68,7 +68,7 @@ class PhotoAnalysis:
         attention = self._record.attention
         if attention is None:
             return [INTERACTIONS]
-        return [INTERACTIONS, GRAPH] if attention.maps is None else list(VIEWS)
+        return [INTERACTIONS, GRAPH] if attention.maps is None else [INTERACTIONS, GRAPH, MAP]
 
     def display(self, threshold: float, view: str, person: str | None) -> Display:
         """`person` is one of `Display.people`. Any other value stands for the first."""

@@ -1,11 +1,12 @@
 """From a config to a model that is ready to run."""
 
+import torch
 from detectron2.config import CfgNode
 from detectron2.modeling import META_ARCH_REGISTRY
+from detectron2.utils import comm
 from torch import nn
 
 from hoi_d2.data.vocabularies import configured_vocabulary
-from hoi_d2.engine.configuration import resolve_device
 from hoi_d2.engine.model_folder import resolve_weights
 from hoi_d2.engine.weights import load_weights
 from hoi_d2.errors import HOIError
@@ -45,3 +46,20 @@ def load_trained_model(cfg: CfgNode) -> nn.Module:
     model = build_fresh_model(cfg, training=False)
     load_weights(model, cfg.MODEL.WEIGHTS)
     return model.eval()
+
+
+def resolve_device(name: str) -> torch.device:
+    """ "auto" is this process's GPU if the machine has one, and otherwise the CPU."""
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        device = torch.device(name)
+    except RuntimeError as error:
+        raise HOIError(f"{name!r} is not a device. Choose auto, cpu, cuda or cuda:N.") from error
+    if device.type == "cuda" and device.index is None:
+        device = torch.device("cuda", comm.get_local_rank())
+    if device.type == "cuda" and device.index >= torch.cuda.device_count():
+        raise HOIError(f"This machine, or this build of PyTorch, has no {device}. Choose cpu.")
+    if device.type not in ("cpu", "cuda"):
+        raise HOIError(f"The device {name!r} is not supported. Choose auto, cpu, cuda or cuda:N.")
+    return device

@@ -12,13 +12,14 @@ from detectron2.utils import comm
 from tqdm import tqdm
 
 from hoi_d2.data.cache import FrozenCache
-from hoi_d2.data.mapper import HOIMapper, Preprocessing, Sample, photo_key, read_listed_photo
+from hoi_d2.data.mapper import HOIMapper, Sample, photo_key, read_listed_photo
+from hoi_d2.data.preprocessing import Preprocessing
 from hoi_d2.errors import HOIError
 from hoi_d2.files import cache_dir, file_digest
 from hoi_d2.modeling import HOIRCNN
-from hoi_d2.modeling.pretrained import group_by
-from hoi_d2.runtime.pipeline import batched, device_plan, ordered_map
+from hoi_d2.runtime.pipeline import device_plan
 from hoi_d2.runtime.versions import library_versions
+from hoi_d2.streams import batched, group_by, ordered_map
 
 logger = logging.getLogger(__name__)
 

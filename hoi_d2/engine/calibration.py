@@ -1,9 +1,17 @@
 """Making scores behave like probabilities."""
 
+from typing import Any, cast
+
 import numpy as np
+import torch
 from scipy import optimize, special
 
+from hoi_d2.engine.model_folder import save_weights
+from hoi_d2.engine.trainer import HOITrainer
+from hoi_d2.engine.weights import load_weights
 from hoi_d2.evaluation import Evaluation
+from hoi_d2.modeling import HOIRCNN
+from hoi_d2.modeling.hub import WEIGHTS_FILE
 
 # Holds the fit near "no change" when a validation set is tiny or perfectly separated.
 PRIOR_WEIGHT = 1.0
@@ -27,3 +35,16 @@ def fit_calibration(evaluation: Evaluation) -> tuple[float, float]:
     # A positive slope keeps the ranking, and with it every AP.
     slope, offset = optimize.minimize(loss, (1, 0), bounds=[(0.1, 10), (None, None)]).x
     return float(slope), float(offset)
+
+
+def calibrate(trainer: HOITrainer) -> Evaluation:
+    """Calibrate the weights that a finished run kept, on its first test set."""
+    model, folder = cast(HOIRCNN, trainer.model), trainer.cfg.OUTPUT_DIR
+    test_set: Any = next(iter(trainer.test_sets.values()))
+    load_weights(model, f"{folder}/{WEIGHTS_FILE}")
+    model.roi_heads.calibration.copy_(torch.tensor([1.0, 0.0]))
+    test_set.evaluate()
+    model.roi_heads.calibration.copy_(torch.tensor(fit_calibration(test_set.evaluator.evaluation)))
+    save_weights(folder, model)
+    test_set.evaluate()
+    return test_set.evaluator.evaluation

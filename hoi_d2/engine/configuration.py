@@ -5,10 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import torch
 import yaml
 from detectron2.config import CfgNode, get_cfg
-from detectron2.utils import comm
 from detectron2.utils.file_io import PathManager
 from iopath.common.file_io import g_pathmgr
 
@@ -68,20 +66,3 @@ def flat_config(cfg: CfgNode) -> str:
     defaults = default_config()
     del defaults.MODEL["HOI"], defaults["VERSION"]
     return yaml.safe_dump(changed(cfg, defaults), default_flow_style=None, width=100)
-
-
-def resolve_device(name: str) -> torch.device:
-    """ "auto" is this process's GPU if the machine has one, and otherwise the CPU."""
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    try:
-        device = torch.device(name)
-    except RuntimeError as error:
-        raise HOIError(f"{name!r} is not a device. Choose auto, cpu, cuda or cuda:N.") from error
-    if device.type == "cuda" and device.index is None:
-        device = torch.device("cuda", comm.get_local_rank())
-    if device.type == "cuda" and device.index >= torch.cuda.device_count():
-        raise HOIError(f"This machine, or this build of PyTorch, has no {device}. Choose cpu.")
-    if device.type not in ("cpu", "cuda"):
-        raise HOIError(f"The device {name!r} is not supported. Choose auto, cpu, cuda or cuda:N.")
-    return device

@@ -1,13 +1,9 @@
 """Training on a user's annotations with no config: a thin layer on `HOITrainer`."""
 
 import math
-from collections import Counter
 from dataclasses import dataclass
 from importlib.resources import files
-from typing import Any, cast
 
-import numpy as np
-import torch
 from detectron2.config import CfgNode
 from detectron2.data import DatasetCatalog
 from detectron2.engine import HookBase
@@ -15,16 +11,14 @@ from tqdm import tqdm
 
 from hoi_d2.data.annotations import Annotations
 from hoi_d2.data.catalog import register_hoi_dataset
-from hoi_d2.engine.calibration import fit_calibration
-from hoi_d2.engine.model_folder import model_config, save_weights
+from hoi_d2.data.splitting import split_annotations
+from hoi_d2.engine.calibration import calibrate
+from hoi_d2.engine.model_folder import model_config
 from hoi_d2.engine.trainer import HOITrainer
-from hoi_d2.engine.weights import load_weights
 from hoi_d2.errors import HOIError
 from hoi_d2.evaluation import Evaluation
 from hoi_d2.files import PathLike
-from hoi_d2.modeling import HOIRCNN
 from hoi_d2.modeling.box_sources import TransformersDetector
-from hoi_d2.modeling.pretrained import WEIGHTS_FILE
 
 RECIPES = files("hoi_d2") / "model_zoo/recipes"
 TRAINING_SET, VALIDATION_SET = "own_training", "own_validation"
@@ -97,47 +91,6 @@ class FineTuning:
                 "  --detector NAME|DIR  your own transformers detector\n"
                 "  --detector given     no detector; you pass --boxes when you predict"
             )
-
-
-def split_annotations(
-    annotations: Annotations, share: float, seed: int
-) -> tuple[Annotations, Annotations]:
-    """Training and validation parts. At least half of each verb's photos stay in training."""
-    records = annotations.records
-    verbs = [set(record.actions.tolist()) for record in records]
-    spare = {verb: n // 2 for verb, n in Counter(v for found in verbs for v in found).items()}
-    order = np.random.default_rng(seed).permutation(len(records)).tolist()
-    held: set[int] = set()
-    # Photos with and without interactions are drawn apart, so that validation has positives.
-    for positive in (True, False):
-        candidates = [index for index in order if bool(verbs[index]) == positive]
-        wanted = len(held) + max(round(share * len(candidates)), positive)
-        for index in candidates:
-            if len(held) < wanted and all(spare[verb] for verb in verbs[index]):
-                held.add(index)
-                spare |= {verb: spare[verb] - 1 for verb in verbs[index]}
-        if not held:
-            raise HOIError(
-                f"{annotations.source} has too few interactions to hold some out for validation. "
-                "Label each verb in several photos."
-            )
-    return (
-        annotations.replace(records=[r for i, r in enumerate(records) if i not in held]),
-        annotations.replace(records=[records[index] for index in sorted(held)]),
-    )
-
-
-def calibrate(trainer: HOITrainer) -> Evaluation:
-    """Calibrate the weights that a finished run kept, on its first test set."""
-    model, folder = cast(HOIRCNN, trainer.model), trainer.cfg.OUTPUT_DIR
-    test_set: Any = next(iter(trainer.test_sets.values()))
-    load_weights(model, f"{folder}/{WEIGHTS_FILE}")
-    model.roi_heads.calibration.copy_(torch.tensor([1.0, 0.0]))
-    test_set.evaluate()
-    model.roi_heads.calibration.copy_(torch.tensor(fit_calibration(test_set.evaluator.evaluation)))
-    save_weights(folder, model)
-    test_set.evaluate()
-    return test_set.evaluator.evaluation
 
 
 class _ProgressBar(HookBase):

@@ -13,7 +13,7 @@ from hoi_d2.engine.configuration import default_config, flat_config, load_config
 from hoi_d2.errors import HOIError
 from hoi_d2.files import PathLike, atomic_path
 from hoi_d2.modeling import HOIRCNN
-from hoi_d2.modeling.pretrained import WEIGHTS_FILE, fetch
+from hoi_d2.modeling.hub import WEIGHTS_FILE, fetch
 
 FORMAT_VERSION = 1
 FORMAT_FILE, CONFIG_FILE = "format.json", "config.yaml"

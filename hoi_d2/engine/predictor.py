@@ -11,7 +11,8 @@ import torch
 from detectron2.config import CfgNode
 
 from hoi_d2.data.images import ImageLike, as_rgb
-from hoi_d2.data.mapper import Preprocessing, Sample
+from hoi_d2.data.mapper import Sample
+from hoi_d2.data.preprocessing import Preprocessing
 from hoi_d2.data.verbs import vocabulary_from_phrases
 from hoi_d2.engine.building import load_trained_model
 from hoi_d2.engine.model_folder import model_config
@@ -19,7 +20,8 @@ from hoi_d2.engine.weights import adapt_weights, assign_weights
 from hoi_d2.errors import HOIError
 from hoi_d2.files import PathLike
 from hoi_d2.modeling import HOIRCNN
-from hoi_d2.runtime.pipeline import batched, device_plan, ordered_map
+from hoi_d2.runtime.pipeline import device_plan
+from hoi_d2.streams import batched, ordered_map
 from hoi_d2.structures import HOIRecord, Vocabulary
 
 MAX_GIVEN_BOXES = 400  # Pairs grow with the square of this.

@@ -11,7 +11,7 @@ from hoi_d2.engine.checkpoints import FINAL, POINTER, last_checkpoint, periodic_
 from hoi_d2.engine.model_folder import CONFIG_FILE, FORMAT_FILE
 from hoi_d2.errors import HOIError
 from hoi_d2.files import PathLike
-from hoi_d2.modeling.pretrained import WEIGHTS_FILE
+from hoi_d2.modeling.hub import WEIGHTS_FILE
 
 _FREE_KEYS = "EXACT", "NEW_PARTS", "SCORE_THRESH", "VOCABULARY"
 

@@ -16,7 +16,7 @@ from hoi_d2.engine.launch import launch
 from hoi_d2.engine.testing import Results, TestSet, evaluate_all
 from hoi_d2.engine.trainer import HOITrainer
 from hoi_d2.errors import plain_errors
-from hoi_d2.modeling.pretrained import WEIGHTS_FILE
+from hoi_d2.modeling.hub import WEIGHTS_FILE
 
 
 def argument_parser() -> argparse.ArgumentParser:

@@ -10,8 +10,7 @@ from unicodedata import normalize
 import numpy as np
 
 from hoi_d2.data.annotations import Annotations
-from hoi_d2.data.formats.source import some
-from hoi_d2.errors import HOIError
+from hoi_d2.errors import HOIError, some
 from hoi_d2.evaluation.table import Table
 from hoi_d2.structures import Action, HOIRecord, Vocabulary
 

@@ -14,12 +14,10 @@ from hoi_d2.data.formats import write_jsonl
 from hoi_d2.errors import HOIError
 from hoi_d2.evaluation.protocols import build_protocol
 from hoi_d2.evaluation.results import Evaluation
-from hoi_d2.evaluation.scoring import main_metric, score_predictions
+from hoi_d2.evaluation.scoring import score_predictions
 from hoi_d2.evaluation.text import format_results
 from hoi_d2.files import PathLike, atomic_path
 from hoi_d2.structures import HOIRecord
-
-__all__ = ["HOIEvaluator", "main_metric"]
 
 logger = logging.getLogger(__name__)
 

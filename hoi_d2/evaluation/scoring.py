@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from hoi_d2.data.annotations import Annotations
-from hoi_d2.data.formats.source import some
+from hoi_d2.errors import some
 from hoi_d2.evaluation.accuracy import top_verb_accuracy
 from hoi_d2.evaluation.alignment import align
 from hoi_d2.evaluation.precision import Curve, rank_by_class

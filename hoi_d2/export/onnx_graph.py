@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from hoi_d2.data.mapper import Preprocessing, image_size
+from hoi_d2.data.preprocessing import Preprocessing, image_size
 from hoi_d2.engine.predictor import HOIPredictor
 from hoi_d2.errors import HOIError
 from hoi_d2.files import PathLike, atomic_path

@@ -8,8 +8,10 @@ from detectron2.config import CfgNode
 from detectron2.layers import ShapeSpec
 from torch import Tensor
 
-from hoi_d2.data.mapper import image_size
+from hoi_d2.data.preprocessing import image_size
 from hoi_d2.errors import HOIError
+from hoi_d2.modeling.frozen import FrozenNetwork
+from hoi_d2.modeling.hub import fetch_json
 from hoi_d2.modeling.networks import (
     FEATURE_STRIDE,
     SiglipNetwork,
@@ -18,7 +20,6 @@ from hoi_d2.modeling.networks import (
     create_timm_features,
     is_siglip,
 )
-from hoi_d2.modeling.pretrained import FrozenNetwork, fetch_json
 from hoi_d2.modeling.registry import FEATURE_SOURCE_REGISTRY
 from hoi_d2.modeling.stage import Photos, Stage, StageOutput, backbone_settings
 

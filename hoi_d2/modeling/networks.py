@@ -1,14 +1,39 @@
 """Tensor-in, tensor-out forms of pretrained networks. Each takes RGB (B, 3, H, W) in 0..255."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from hoi_d2.errors import HOIError
-from hoi_d2.modeling.pretrained import WEIGHTS_FILE, Normalize, fetch, fetch_json, load_transformers
+from hoi_d2.modeling.hub import WEIGHTS_FILE, fetch, fetch_json, load_transformers
 
 FEATURE_STRIDE = 16
+IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+
+class Normalize(nn.Module):
+    """From (B, 3, H, W) in 0..255 to what a network was trained on."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, mean: Sequence[float], std: Sequence[float]) -> None:
+        super().__init__()
+        self.register_buffer("mean", 255 * torch.tensor(mean).view(3, 1, 1))
+        self.register_buffer("std", 255 * torch.tensor(std).view(3, 1, 1))
+
+    @classmethod
+    def for_transformers(cls, source: str) -> "Normalize":
+        settings = fetch_json(source, "preprocessor_config.json")
+        if not settings.get("do_normalize", True):
+            return cls((0.0,) * 3, (1.0,) * 3)
+        mean, std = settings.get("image_mean"), settings.get("image_std")
+        return cls(mean or IMAGENET_MEAN, std or IMAGENET_STD)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return (images.float() - self.mean) / self.std
 
 
 class DetectorNetwork(nn.Module):

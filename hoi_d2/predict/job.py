@@ -17,7 +17,7 @@ from PIL.Image import DecompressionBombWarning
 from tqdm import tqdm
 
 import hoi_d2
-from hoi_d2.data.streams import append_line
+from hoi_d2.data.formats.jsonl import append_line
 from hoi_d2.errors import HOIError
 from hoi_d2.predict.boxes import GivenBoxes
 from hoi_d2.predict.output import OutputFolder

@@ -10,11 +10,10 @@ import numpy as np
 from PIL import Image
 
 from hoi_d2.data.images import read_photo
-from hoi_d2.data.streams import fork
 from hoi_d2.errors import HOIError
 from hoi_d2.predict.boxes import GivenBoxes
 from hoi_d2.predict.sources import Source
-from hoi_d2.runtime.pipeline import ordered_map
+from hoi_d2.streams import fork, ordered_map
 from hoi_d2.structures import HOIRecord
 from hoi_d2.vis.overlay import draw_overlay
 

@@ -1,6 +1,5 @@
 """Fast stand-ins for frozen networks, converted from the very modules that define them."""
 
-from hoi_d2.runtime.pipeline import ordered_map
 from hoi_d2.runtime.stand_ins import accelerate
 
-__all__ = ["accelerate", "ordered_map"]
+__all__ = ["accelerate"]

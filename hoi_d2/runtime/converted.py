@@ -16,7 +16,8 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from hoi_d2.files import atomic_path, cache_dir, file_digest
-from hoi_d2.modeling.pretrained import FrozenNetwork, weights_digest
+from hoi_d2.modeling.frozen import FrozenNetwork
+from hoi_d2.modeling.hub import weights_digest
 from hoi_d2.runtime import quantize
 from hoi_d2.runtime.intel import openvino
 from hoi_d2.runtime.versions import library_versions

@@ -5,7 +5,7 @@ import threading
 import torch
 from torch import Tensor, nn
 
-from hoi_d2.modeling.pretrained import FrozenNetwork
+from hoi_d2.modeling.frozen import FrozenNetwork
 from hoi_d2.modeling.stage import Stage
 from hoi_d2.runtime.quantize import MIN_LINEAR_WEIGHTS
 

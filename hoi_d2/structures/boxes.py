@@ -1,6 +1,10 @@
-"""Overlap of continuous (x1, y1, x2, y2) boxes held in numpy arrays."""
+"""Continuous (x1, y1, x2, y2) boxes held in numpy arrays."""
 
 import numpy as np
+
+# What to add to an inclusive box to make it continuous.
+FROM_ONE_BASED = np.array([-1.0, -1.0, 0.0, 0.0])
+FROM_ZERO_BASED = np.array([0.0, 0.0, 1.0, 1.0])
 
 
 def box_iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:

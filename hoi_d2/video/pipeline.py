@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hoi_d2.data.images import ImageLike, as_rgb
-from hoi_d2.data.streams import fork
 from hoi_d2.errors import HOIError
 from hoi_d2.files import PathLike
+from hoi_d2.streams import fork
 from hoi_d2.video.cuts import number_shots
 from hoi_d2.video.frames import Frame, Result
 from hoi_d2.video.reading import read_video

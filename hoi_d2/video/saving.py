@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from dataclasses import astuple, fields
 from pathlib import Path
 
-from hoi_d2.data.streams import append_line
+from hoi_d2.data.formats.jsonl import append_line
 from hoi_d2.structures import HOIRecord
 from hoi_d2.video.events import Event, find_events
 from hoi_d2.video.frames import Result

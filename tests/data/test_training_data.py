@@ -10,8 +10,9 @@ from hoi_d2.data import toy
 from hoi_d2.data.builtin import hico_vocabulary, vcoco_pair_vocabulary
 from hoi_d2.data.formats import read_annotations
 from hoi_d2.data.loading import TrainingStream
-from hoi_d2.data.mapper import HOIMapper, Preprocessing
+from hoi_d2.data.mapper import HOIMapper
 from hoi_d2.data.merge import merge_repeated_boxes
+from hoi_d2.data.preprocessing import Preprocessing
 from hoi_d2.data.simulate import DetectorSimulator
 from hoi_d2.data.translate import translate
 from hoi_d2.data.verbs import vocabulary_from_phrases

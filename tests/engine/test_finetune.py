@@ -15,8 +15,8 @@ from hoi_d2 import HOIError, HOIPredictor
 from hoi_d2.cli import main
 from hoi_d2.data import toy
 from hoi_d2.data.annotations import Annotations
+from hoi_d2.data.splitting import split_annotations
 from hoi_d2.engine.calibration import fit_calibration
-from hoi_d2.engine.finetune import split_annotations
 from hoi_d2.evaluation import score_predictions
 
 

@@ -11,10 +11,11 @@ from safetensors.torch import save_file
 
 from hoi_d2 import HOIPredictor
 from hoi_d2.data import toy
+from hoi_d2.modeling.frozen import FrozenNetwork
 from hoi_d2.modeling.networks import DetectorNetwork, SiglipNetwork
-from hoi_d2.modeling.pretrained import FrozenNetwork
-from hoi_d2.runtime import converted, ordered_map, quantize
+from hoi_d2.runtime import converted, quantize
 from hoi_d2.runtime.stand_ins import BFloat16StandIn
+from hoi_d2.streams import ordered_map
 
 
 def photos(*sizes):

@@ -16,7 +16,7 @@ from benchmarks.measuring import Row, row, run_command, seconds
 from hoi_d2.data.formats import read_annotations
 from hoi_d2.data.images import read_photo
 from hoi_d2.engine.predictor import HOIPredictor
-from hoi_d2.modeling.pretrained import fetch_folder
+from hoi_d2.modeling.hub import fetch_folder
 from hoi_d2.runtime.converted import OpenVINOStandIn
 from hoi_d2.structures import HOIRecord
 

@@ -16,9 +16,6 @@ Side = Annotated[int, msgspec.Meta(gt=0, lt=1 << 31)]
 Name = Annotated[str, msgspec.Meta(pattern=r"\S")]
 T = TypeVar("T")
 
-# What to add to an inclusive box to make it continuous.
-FROM_ONE_BASED = np.array([-1.0, -1.0, 0.0, 0.0])
-FROM_ZERO_BASED = np.array([0.0, 0.0, 1.0, 1.0])
 
 MAX_CLASS_TABLE = 50_000_000
 """The limit on verbs times object classes."""

@@ -6,12 +6,13 @@ import numpy as np
 
 from hoi_d2.data.annotations import Annotations
 from hoi_d2.data.builtin import hico_vocabulary
-from hoi_d2.data.formats.building import FROM_ONE_BASED, Box, lookup, pair_table
+from hoi_d2.data.formats.building import Box, lookup, pair_table
 from hoi_d2.data.formats.hico import hico_annotations
 from hoi_d2.data.formats.matlab import MatReader, load_mat
 from hoi_d2.data.formats.source import Source
 from hoi_d2.errors import HOIError
 from hoi_d2.structures import HOIRecord
+from hoi_d2.structures.boxes import FROM_ONE_BASED
 
 
 def read_hico_mat(source: Source, split: str) -> Annotations:

@@ -3,13 +3,14 @@
 import re
 from collections.abc import Iterable
 from itertools import chain
-from typing import Any
+from typing import Any, BinaryIO
 
 import msgspec
 import numpy as np
 
 from hoi_d2.data.formats.building import Box, Index, Name, NamedRecords, Side
-from hoi_d2.data.formats.source import Source, writing
+from hoi_d2.data.formats.source import Source
+from hoi_d2.data.formats.writing import writing
 from hoi_d2.errors import HOIError
 from hoi_d2.files import PathLike
 from hoi_d2.structures import NO_OBJECT, HOIRecord
@@ -108,8 +109,18 @@ def _photo_of(text: str) -> str:
     return f"{found[1]}: " if found else ""
 
 
+def _encode(record: HOIRecord) -> bytes:
+    return msgspec.json.encode(record.to_dict()) + b"\n"
+
+
 def write_jsonl(path: PathLike, records: Iterable[HOIRecord]) -> None:
     """Write one line for each record, packed if the name ends in ".gz"."""
     with writing(path) as stream:
         for record in records:
-            stream.write(msgspec.json.encode(record.to_dict()) + b"\n")
+            stream.write(_encode(record))
+
+
+def append_line(lines: BinaryIO, record: HOIRecord) -> None:
+    """Add a record to an open JSON Lines file, so that it survives if the process is killed."""
+    lines.write(_encode(record))
+    lines.flush()

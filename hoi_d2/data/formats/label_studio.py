@@ -14,8 +14,8 @@ import msgspec
 
 from hoi_d2.data.builtin import parse_action
 from hoi_d2.data.formats.building import Name, NamedRecords, Side
-from hoi_d2.data.formats.source import Source, some
-from hoi_d2.errors import HOIError
+from hoi_d2.data.formats.source import Source
+from hoi_d2.errors import HOIError, some
 from hoi_d2.structures import NO_OBJECT, PERSON, name_key
 
 UNLABELLED = "(actions not labelled)"

@@ -11,7 +11,7 @@ import numpy as np
 from hoi_d2.data.annotations import Annotations
 from hoi_d2.data.builtin import parse_action
 from hoi_d2.data.formats.label_studio import UNLABELLED
-from hoi_d2.data.formats.source import write_json, writing
+from hoi_d2.data.formats.writing import write_json, writing
 from hoi_d2.errors import HOIError
 from hoi_d2.files import PathLike
 from hoi_d2.structures import NO_INTERACTION, NO_OBJECT, HOIRecord, Vocabulary

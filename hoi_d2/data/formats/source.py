@@ -1,4 +1,4 @@
-"""Opening files, packed or not, and messages that name the file and the record."""
+"""Reading files, packed or not, and messages that name the file and the record."""
 
 import gzip
 import logging
@@ -14,7 +14,7 @@ from typing import IO, Any
 import msgspec
 
 from hoi_d2.errors import HOIError
-from hoi_d2.files import PathLike, atomic_path
+from hoi_d2.files import PathLike
 
 logger = logging.getLogger(__name__)
 
@@ -67,7 +67,7 @@ class Source:
     @contextmanager
     def open(self, mode: str, **options: Any) -> Iterator[IO[Any]]:
         try:
-            with _open(self.path, mode, **options) as stream:
+            with open_file(self.path, mode, **options) as stream:
                 yield stream
         except UnicodeDecodeError:
             raise self.error("this is not UTF-8 text. Save it as UTF-8") from None
@@ -126,23 +126,7 @@ def _pieces(stream: IO[str], size: int = 1 << 24) -> Iterator[str]:
         yield piece
 
 
-def _open(path: Path, mode: str, **options: Any) -> IO[Any]:
+def open_file(path: Path, mode: str, **options: Any) -> IO[Any]:
+    """Through gzip if the name ends in ".gz"."""
     opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
     return opener(path, mode, **options)
-
-
-@contextmanager
-def writing(path: PathLike) -> Iterator[IO[bytes]]:
-    """A stream that becomes `path` once it is written whole, packed if the name ends in ".gz"."""
-    with atomic_path(path) as temporary, _open(temporary, "wb") as stream:
-        yield stream
-
-
-def write_json(path: PathLike, content: object) -> None:
-    with writing(path) as stream:
-        stream.write(msgspec.json.encode(content) + b"\n")
-
-
-def some(names: list[str], most: int = 3) -> str:
-    """The first few names, and how many more there are."""
-    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if names[most:] else "")

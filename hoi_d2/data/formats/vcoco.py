@@ -10,11 +10,12 @@ from pycocotools.coco import COCO
 
 from hoi_d2.data.annotations import Annotations
 from hoi_d2.data.builtin import vcoco_vocabulary
-from hoi_d2.data.formats.building import FROM_ZERO_BASED, Box, Name, Side, parallel
+from hoi_d2.data.formats.building import Box, Name, Side, parallel
 from hoi_d2.data.formats.source import Source
 from hoi_d2.errors import HOIError
 from hoi_d2.files import PathLike
 from hoi_d2.structures import NO_OBJECT, Action, HOIRecord, Vocabulary
+from hoi_d2.structures.boxes import FROM_ZERO_BASED
 
 INSTANCES_NAME = "instances_vcoco_all_2014.json"
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from hoi_d2.data.annotations import Annotations
-from hoi_d2.data.formats.building import FROM_ONE_BASED
 from hoi_d2.errors import HOIError
 from hoi_d2.evaluation.matching import (
     MIN_OVERLAP,
@@ -19,6 +18,7 @@ from hoi_d2.evaluation.precision import OFFICIAL_RECALLS, UPT_RECALLS
 from hoi_d2.evaluation.protocols.base import Protocol, Task, Verdicts
 from hoi_d2.evaluation.table import UNKNOWN_CLASS, Table
 from hoi_d2.structures import NO_OBJECT, box_iou
+from hoi_d2.structures.boxes import FROM_ONE_BASED
 
 
 @dataclass(frozen=True)

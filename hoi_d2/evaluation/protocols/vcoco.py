@@ -6,13 +6,13 @@ import numpy as np
 
 from hoi_d2.data.annotations import Annotations
 from hoi_d2.data.builtin import AGENT, POINT, vcoco_tasks
-from hoi_d2.data.formats.building import FROM_ZERO_BASED
 from hoi_d2.errors import HOIError
 from hoi_d2.evaluation.alignment import Alignment
 from hoi_d2.evaluation.matching import MIN_OVERLAP, first_claims, nearest_person
 from hoi_d2.evaluation.protocols.base import Protocol, Task, Verdicts
 from hoi_d2.evaluation.table import Table
 from hoi_d2.structures import NO_OBJECT, Action, box_iou
+from hoi_d2.structures.boxes import FROM_ZERO_BASED
 
 
 def _iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:

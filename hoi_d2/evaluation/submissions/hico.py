@@ -1,20 +1,19 @@
 """HICO-DET's MATLAB caches: a cell for each class and photo, with rows of 2 boxes and a score."""
 
 import re
-import struct
-import zlib
 from pathlib import Path
 
 import numpy as np
 
 from hoi_d2.data.annotations import Annotations
 from hoi_d2.data.builtin import hico_vocabulary
-from hoi_d2.data.formats.building import FROM_ZERO_BASED
 from hoi_d2.data.formats.matlab import MatReader, load_mat
-from hoi_d2.data.formats.source import Source, writing
+from hoi_d2.data.formats.matlab_writer import matrix_cell, write_cells
+from hoi_d2.data.formats.source import Source
 from hoi_d2.errors import HOIError
 from hoi_d2.evaluation.protocols.hico import HicoProtocol
 from hoi_d2.structures import HOIRecord
+from hoi_d2.structures.boxes import FROM_ZERO_BASED
 
 _SHIFT = np.array([*FROM_ZERO_BASED, *FROM_ZERO_BASED, 0])
 
@@ -118,35 +117,7 @@ def write_caches(folder: Path, protocol: HicoProtocol) -> None:
         positions = photos[ours] * len(classes) + labels[ours] - classes[0]
         order = np.argsort(positions, kind="stable")
         filled, starts = np.unique(positions[order], return_index=True)
-        cells = [_matrix(np.zeros((0, 0)))] * (count * len(classes))
+        cells = [matrix_cell(np.zeros((0, 0)))] * (count * len(classes))
         for position, cell in zip(filled, np.split(rows[ours[order]], starts)[1:], strict=True):
-            cells[position] = _matrix(cell)
-        _write_cells(folder / name, (len(classes), count), cells)
-
-
-# scipy.io.savemat takes minutes over the 5.8 million cells, nearly all of them empty and alike.
-# These are the MAT-file level 5 codes for the few elements that a cache needs.
-_INT8, _INT32, _UINT32, _DOUBLE, _MATRIX, _COMPRESSED = 1, 5, 6, 9, 14, 15
-_CELL_CLASS, _DOUBLE_CLASS = 1, 6
-
-
-def _element(kind: int, content: bytes) -> bytes:
-    return struct.pack("<II", kind, len(content)) + content + bytes(-len(content) % 8)
-
-
-def _array(kind: int, shape: tuple[int, ...], name: bytes, content: bytes) -> bytes:
-    flags = _element(_UINT32, struct.pack("<II", kind, 0))
-    dimensions = _element(_INT32, struct.pack("<ii", *shape))
-    return _element(_MATRIX, flags + dimensions + _element(_INT8, name) + content)
-
-
-def _matrix(values: np.ndarray) -> bytes:
-    content = _element(_DOUBLE, values.astype("<f8").tobytes("F"))
-    return _array(_DOUBLE_CLASS, values.shape, b"", content)
-
-
-def _write_cells(path: Path, shape: tuple[int, int], cells: list[bytes]) -> None:
-    packed = zlib.compress(_array(_CELL_CLASS, shape, b"all_boxes", b"".join(cells)), 1)
-    with writing(path) as stream:
-        stream.write(b"MATLAB 5.0 MAT-file, written by hoi_d2".ljust(116) + bytes(8) + b"\0\1IM")
-        stream.write(struct.pack("<II", _COMPRESSED, len(packed)) + packed)
+            cells[position] = matrix_cell(cell)
+        write_cells(folder / name, "all_boxes", (len(classes), count), cells)

@@ -10,14 +10,15 @@ import numpy as np
 
 from hoi_d2.data.annotations import Annotations
 from hoi_d2.data.builtin import AGENT, vcoco_tasks
-from hoi_d2.data.formats.building import FROM_ZERO_BASED
-from hoi_d2.data.formats.source import Source, writing
+from hoi_d2.data.formats.source import Source
+from hoi_d2.data.formats.writing import writing
 from hoi_d2.errors import HOIError
 from hoi_d2.evaluation.protocols.vcoco import VcocoProtocol
 from hoi_d2.evaluation.submissions.plain_pickle import UptRecord
 from hoi_d2.evaluation.table import Table
 from hoi_d2.files import PathLike
 from hoi_d2.structures import NO_OBJECT, PERSON, Action, HOIRecord, Vocabulary
+from hoi_d2.structures.boxes import FROM_ZERO_BASED
 
 _NO_ROLE = [math.nan] * 5
 _UPT_FILLER = [0.0, 0.0, 0.1, 0.1, 0.0]

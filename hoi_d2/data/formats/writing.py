@@ -1,0 +1,22 @@
+"""Writing files whole or not at all, packed or not."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO
+
+import msgspec
+
+from hoi_d2.data.formats.source import open_file
+from hoi_d2.files import PathLike, atomic_path
+
+
+@contextmanager
+def writing(path: PathLike) -> Iterator[IO[bytes]]:
+    """A stream that becomes `path` once it is written whole, packed if the name ends in ".gz"."""
+    with atomic_path(path) as temporary, open_file(temporary, "wb") as stream:
+        yield stream
+
+
+def write_json(path: PathLike, content: object) -> None:
+    with writing(path) as stream:
+        stream.write(msgspec.json.encode(content) + b"\n")
