@@ -3,6 +3,7 @@
 import logging
 import shutil
 from collections.abc import Sequence
+from contextlib import closing
 from functools import cache
 
 import torch
@@ -17,9 +18,9 @@ from hoi_d2.data.preprocessing import Preprocessing
 from hoi_d2.errors import HOIError
 from hoi_d2.files import cache_dir, file_digest
 from hoi_d2.modeling import HOIRCNN
-from hoi_d2.runtime.pipeline import device_plan
 from hoi_d2.runtime.versions import library_versions
-from hoi_d2.streams import batched, group_by, ordered_map
+from hoi_d2.runtime.workers import default_batch_size, side_by_side, worker_count
+from hoi_d2.streams import batched, group_by
 
 logger = logging.getLogger(__name__)
 
@@ -83,11 +84,19 @@ def _fill(model: HOIRCNN, mapper: HOIMapper, entries: Sequence[Sample]) -> None:
     jobs = [job for job in distinct[comm.get_local_rank() :: processes] if lacking(job)]
     if not jobs:
         return
-    needed = compute(jobs[:1]) * len(jobs) * processes
+    batches = [jobs[:1], *batched(jobs[1:], default_batch_size(model.device))]
+    with closing(side_by_side(compute, batches, worker_count(model.device))) as written:
+        _check_room(len(jobs) * processes, next(written))
+        hidden = None if comm.is_main_process() else True
+        for _ in tqdm(written, "Features", len(batches), initial=1, disable=hidden):
+            pass
+
+
+def _check_room(images: int, bytes_each: int) -> None:
+    needed = images * bytes_each
     folder = cache_dir() / "features"
     logger.info(
-        "Storing frozen outputs for %d images in %s: about %.2f GB",
-        *(len(jobs) * processes, folder, needed / 1e9),
+        "Storing frozen outputs for %d images in %s: about %.2f GB", images, folder, needed / 1e9
     )
     if needed > (free := shutil.disk_usage(folder).free):
         raise HOIError(
@@ -95,8 +104,3 @@ def _fill(model: HOIRCNN, mapper: HOIMapper, entries: Sequence[Sample]) -> None:
             f"{free / 1e9:.1f} GB free. Point HOI_D2_CACHE to a larger disk, or set "
             "DATALOADER.CACHE_FROZEN False."
         )
-    batch_size, workers = device_plan(model.device)
-    batches = list(batched(jobs[1:], batch_size))
-    hidden = None if comm.is_main_process() else True
-    for _ in tqdm(ordered_map(compute, batches, workers), "Features", len(batches), disable=hidden):
-        pass

@@ -3,7 +3,8 @@
 import copy
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import repeat
+from functools import partial
+from itertools import chain, islice, repeat
 from typing import Any, Self, cast
 
 import numpy as np
@@ -20,8 +21,8 @@ from hoi_d2.engine.weights import adapt_weights, assign_weights
 from hoi_d2.errors import HOIError
 from hoi_d2.files import PathLike
 from hoi_d2.modeling import HOIRCNN
-from hoi_d2.runtime.pipeline import device_plan
-from hoi_d2.streams import batched, ordered_map
+from hoi_d2.runtime.workers import default_batch_size, side_by_side, worker_count
+from hoi_d2.streams import batched
 from hoi_d2.structures import HOIRecord, Vocabulary
 
 MAX_GIVEN_BOXES = 400  # Pairs grow with the square of this.
@@ -41,7 +42,7 @@ class HOIPredictor:
         self.model = cast(HOIRCNN, load_trained_model(cfg))
         self.preprocessing = Preprocessing.from_config(cfg, training=False)
         self.threshold: float = _checked(cfg.MODEL.HOI.SCORE_THRESH)
-        self.batch_size, self._workers = device_plan(self.model.device)
+        self.batch_size = default_batch_size(self.model.device)
 
     @classmethod
     def from_pretrained(
@@ -132,9 +133,10 @@ class HOIPredictor:
         # Each image shrinks at once: a camera may refill its buffer, and large photos add up.
         samples = (self._sample(image, given) for image, given in items)
         batches = batched(samples, batch_size or self.batch_size)
-        for records in ordered_map(
-            lambda batch: self._predict(batch, threshold, attention), batches, self._workers
-        ):
+        # A lone photo should get all the cores.
+        first = list(islice(batches, worker_count(self.model.device)))
+        predict = partial(self._predict, threshold=threshold, attention=attention)
+        for records in side_by_side(predict, chain(first, batches), len(first) or 1):
             yield from records
 
     @torch.inference_mode()

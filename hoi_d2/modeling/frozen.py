@@ -3,8 +3,8 @@
 import hashlib
 import threading
 from collections.abc import Callable, Sequence
-from functools import cached_property
-from typing import Protocol
+from functools import cache, cached_property
+from typing import Protocol, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +13,19 @@ from torch.nn import functional as F
 from hoi_d2.files import file_digest
 from hoi_d2.modeling.hub import fetch, fetch_json, weights_digest
 from hoi_d2.streams import group_by
+
+Loaded = TypeVar("Loaded")
+
+
+def once(load: Callable[..., Loaded]) -> Callable[..., Loaded]:
+    """`functools.cache`, except that a second thread waits for the first and loads no copy."""
+    lock, cached = threading.Lock(), cache(load)
+
+    def locked(*arguments: object) -> Loaded:
+        with lock:
+            return cached(*arguments)
+
+    return locked
 
 
 def resize(image: Tensor, size: tuple[int, int]) -> Tensor:
@@ -48,19 +61,11 @@ class FrozenNetwork:
     ) -> None:
         self.source, self.build, self.size = source, build, size
         self.stand_in: StandIn | None = None
-        self._module: nn.Module | None = None
-        self._loading = threading.Lock()
+        self.module = once(self.load)
 
     def load(self) -> nn.Module:
         """A new copy of the module."""
         return self.build(self.source).eval().requires_grad_(False)
-
-    @property
-    def module(self) -> nn.Module:
-        with self._loading:
-            if self._module is None:
-                self._module = self.load()
-            return self._module
 
     @cached_property
     def digest(self) -> str:
@@ -84,7 +89,7 @@ class FrozenNetwork:
         """The outputs for each (3, H, W) RGB image, in float32."""
         images = [self.prepare(image) for image in images]
         results: list[tuple[Tensor, ...]] = [()] * len(images)
-        run = self.stand_in or self.module.to(images[0].device)
+        run = self.stand_in or self.module().to(images[0].device)
         # Only equal sizes share a batch, because padding would change the results.
         for group in group_by(images, lambda image: image.shape):
             # Not under the trainer's autocast: `precision` must describe what is cached.

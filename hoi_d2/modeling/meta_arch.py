@@ -16,6 +16,7 @@ from detectron2.modeling import (
 )
 from detectron2.structures import Boxes, ImageList, Instances
 from torch import Tensor, nn
+from torch.backends.cpu import get_cpu_capability
 from torch.nn.utils.rnn import pad_sequence
 
 from hoi_d2.data.mapper import Sample
@@ -150,6 +151,8 @@ class HOIRCNN(nn.Module):
         samples = [sample for sample in samples if "image" in sample]
         for positions in group_by(samples, lambda sample: sample["image"].shape):
             group = [samples[position] for position in positions]
+            for sample in group:
+                sample["image"] = sample["image"].to(self.device, non_blocking=True)
             photos = self.photos(group)
             self._run_stage("box_source", group, photos)
             # Without a person there are no pairs, and a separate backbone need not run.
@@ -169,6 +172,9 @@ class HOIRCNN(nn.Module):
         assert self.backbone is not None
         normalized = [(image - self.pixel_mean) / self.pixel_std for image in images]
         batch = ImageList.from_tensors(normalized, self.backbone.size_divisibility)
+        # With AVX2 alone, the gradient of a convolution takes twice as long channels-last.
+        if self.backbone.training and self.device.type == "cpu" and get_cpu_capability() == "AVX2":
+            return batch, self.backbone(batch.tensor.contiguous())
         return batch, self.backbone(batch.tensor.contiguous(memory_format=torch.channels_last))
 
     def _run_stage(self, name: str, samples: Sequence[Sample], photos: Photos) -> None:

@@ -1,11 +1,10 @@
 """Choosing how each frozen network runs on the device at hand."""
 
-import threading
-
 import torch
 from torch import Tensor, nn
 
-from hoi_d2.modeling.frozen import FrozenNetwork
+from hoi_d2.modeling.feature_sources import FeatureSource
+from hoi_d2.modeling.frozen import FrozenNetwork, once
 from hoi_d2.modeling.stage import Stage
 from hoi_d2.runtime.quantize import MIN_LINEAR_WEIGHTS
 
@@ -17,8 +16,7 @@ class BFloat16StandIn:
 
     def __init__(self, network: FrozenNetwork, device: torch.device) -> None:
         self.network, self.device = network, device
-        self._module: nn.Module | None = None
-        self._loading = threading.Lock()
+        self._module = once(self._load)
 
     def _load(self) -> nn.Module:
         module = self.network.load().to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -30,10 +28,9 @@ class BFloat16StandIn:
         return module
 
     def __call__(self, images: Tensor) -> tuple[Tensor, ...]:
-        with self._loading:
-            self._module = self._module or self._load()
+        module = self._module()
         with torch.autocast(self.device.type, torch.bfloat16):
-            return self._module(images.contiguous(memory_format=torch.channels_last))
+            return module(images.contiguous(memory_format=torch.channels_last))
 
 
 def accelerate(model: nn.Module, device: torch.device) -> None:
@@ -46,4 +43,5 @@ def accelerate(model: nn.Module, device: torch.device) -> None:
         elif device.type == "cpu" and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512"):
             from hoi_d2.runtime.converted import OpenVINOStandIn
 
-            network.stand_in = OpenVINOStandIn(network)
+            # bfloat16 would move a detector's boxes by pixels.
+            network.stand_in = OpenVINOStandIn(network, bfloat16=isinstance(stage, FeatureSource))

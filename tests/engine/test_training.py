@@ -19,6 +19,7 @@ from hoi_d2.engine.configuration import load_config
 from hoi_d2.engine.model_folder import MODEL_FILES
 from hoi_d2.engine.solver import Schedule
 from hoi_d2.engine.weights import read_checkpoint
+from hoi_d2.modeling.frozen import FrozenNetwork
 
 pytestmark = pytest.mark.usefixtures("toy_data")
 
@@ -66,18 +67,22 @@ def test_boxes_alone_teach_layout_without_any_photo(networks, tmp_path):
     assert 40 < HOITrainer(cfg).train()["pairs"]["map"] < 70
 
 
-def test_the_cache_gives_what_the_networks_give_without_running_them(networks, tmp_path):
+def test_the_cache_gives_what_the_networks_give_without_running_them(
+    networks, tmp_path, monkeypatch
+):
     def run(name, *options):
+        monkeypatch.setattr(FrozenNetwork, "load", lambda self: loaded.append(self) or load(self))
+        loaded = []
         trainer = HOITrainer(tiny.edge_config(networks, *in_folder(tmp_path / name), *options))
         trainer.train()
-        loaded = [stage.network._module is not None for stage in trainer.model.stages.values()]
         return trainer.storage.history("total_loss").values(), loaded
 
+    load = FrozenNetwork.load
     uncached, loaded = run("plain", "DATALOADER.CACHE_FROZEN", False)
-    assert all(loaded)
+    assert len(loaded) == 2
     run("filling")
     cached, loaded = run("cached")
-    assert not any(loaded)
+    assert not loaded
     assert [loss for loss, _ in cached] == pytest.approx([loss for loss, _ in uncached], rel=1e-2)
 
 

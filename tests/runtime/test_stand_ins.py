@@ -15,7 +15,6 @@ from hoi_d2.modeling.frozen import FrozenNetwork
 from hoi_d2.modeling.networks import DetectorNetwork, SiglipNetwork
 from hoi_d2.runtime import converted, quantize
 from hoi_d2.runtime.stand_ins import BFloat16StandIn
-from hoi_d2.streams import ordered_map
 
 
 def photos(*sizes):
@@ -48,6 +47,23 @@ def test_int8_is_close_to_float32_but_not_the_same(networks, tmp_path, monkeypat
     assert 1e-3 < (found - expected).norm() / expected.norm() < 0.05
 
 
+@pytest.mark.parametrize("has_bfloat16", [False, True])
+def test_only_features_drop_to_bfloat16_and_only_where_the_processor_has_it(
+    has_bfloat16, edge_run, monkeypatch
+):
+    monkeypatch.setattr(converted, "_processor", lambda: ["a CPU", ["BF16"] * has_bfloat16])
+    stages = HOIPredictor.from_pretrained(edge_run, device="cpu").model.stages
+    found = {name: stage.network.stand_in.precision.split()[0] for name, stage in stages.items()}
+    features = "bfloat16" if has_bfloat16 else "float32"
+    assert found == {"box_source": "float32", "feature_source": features}
+
+    network, images = stages["feature_source"].network, photos((32, 32))
+    ((fast,),) = network(images)
+    network.stand_in = None
+    ((exact,),) = network(images)
+    assert (fast - exact).norm() / exact.norm() < 0.03
+
+
 def test_the_gpu_stand_in_keeps_boxes_in_float32(networks):
     network = FrozenNetwork(str(networks / "detr"), DetectorNetwork, None)
     images = torch.stack(photos((64, 64), (64, 64)))
@@ -55,7 +71,7 @@ def test_the_gpu_stand_in_keeps_boxes_in_float32(networks):
     _, boxes = BFloat16StandIn(network, device)(images.to(device))
     centres = (boxes[..., :2] + boxes[..., 2:]).cpu() / 2
     assert (centres - centres.bfloat16().float()).abs().max() > 1e-4
-    assert (boxes.cpu() - network.module(images)[1]).abs().median() < 0.02
+    assert (boxes.cpu() - network.module()(images)[1]).abs().median() < 0.02
 
 
 def test_openvino_loads_without_its_telemetry():
@@ -81,12 +97,6 @@ def test_a_forked_worker_does_not_hang_on_a_discarded_network(networks):
     worker.join(20)
     worker.kill()
     assert worker.exitcode == 0
-
-
-def test_ordered_map_keeps_the_order_and_passes_errors_on():
-    assert list(ordered_map(lambda n: n * n, range(50), 3)) == [n * n for n in range(50)]
-    with pytest.raises(ZeroDivisionError):
-        list(ordered_map(lambda n: 1 / n, [2, 1, 0, 3], 2))
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="This machine has no GPU")

@@ -1,0 +1,51 @@
+"""Running a model on several batches at once."""
+
+import math
+import threading
+from collections.abc import Callable, Generator, Iterable
+
+import torch
+
+from hoi_d2.streams import Item, Result, ordered_map
+
+WORKERS = 2
+GPU_BATCH_SIZE = 16
+
+_this_thread = threading.local()
+
+
+def default_batch_size(device: torch.device) -> int:
+    """A CPU gains nothing from batches."""
+    return GPU_BATCH_SIZE if device.type == "cuda" else 1
+
+
+def worker_count(device: torch.device) -> int:
+    return WORKERS if device.type == "cuda" else min(WORKERS, torch.get_num_threads())
+
+
+def workers_running() -> int:
+    """How many threads run the model at once, this one included."""
+    return getattr(_this_thread, "workers", 1)
+
+
+def side_by_side(
+    function: Callable[[Item], Result], batches: Iterable[Item], workers: int
+) -> Generator[Result, None, None]:
+    """
+    An `ordered_map` whose workers divide PyTorch's threads among them. That is faster than giving
+    each all the cores, since no thread waits for another at the end of a layer.
+    """
+    threads = torch.get_num_threads()
+    share = math.ceil(threads / workers)
+
+    def work(batch: Item) -> Result:
+        _this_thread.workers = workers
+        if torch.get_num_threads() != share:
+            torch.set_num_threads(share)
+        return function(batch)
+
+    try:
+        yield from ordered_map(work, batches, workers)
+    finally:
+        # A worker's setting holds for itself, but also for every thread that starts later.
+        torch.set_num_threads(threads)
