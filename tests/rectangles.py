@@ -69,7 +69,7 @@ class RectanglePredictor:
             height=pixels.shape[0],
             boxes=boxes.boxes,
             classes=is_ball,
-            box_scores=np.full(len(names), 0.95),
+            box_scores=np.full(len(names), 0.95) if boxes.box_scores is None else boxes.box_scores,
             subjects=np.tile(subjects, 2),
             objects=np.tile(objects, 2),
             actions=np.repeat([0, 1], len(subjects)),

@@ -41,8 +41,14 @@ def test_the_tutorial_goes_from_photos_to_onnx(edge_run, tmp_path, monkeypatch):
 
     without_torch = "import sys; sys.modules.update(torch=None, detectron2=None, hoi_d2=None)\n"
     script = without_torch + blocks("tutorial.md", "python")[0]
+    # With its telemetry on, ONNX Runtime would leave a device id in the home folder.
+    (home := tmp_path / "home").mkdir()
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
+    monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
     printed = subprocess.check_output([sys.executable, "-c", script], text=True)
     assert re.match(r"[1-9]\d* boxes", printed)
+    assert not any(home.iterdir())
 
 
 def test_a_graph_network_is_added_from_outside_the_package(networks, toy_data, tmp_path):

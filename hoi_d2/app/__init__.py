@@ -5,4 +5,4 @@ from importlib.util import find_spec
 from hoi_d2.errors import HOIError
 
 if not find_spec("gradio"):
-    raise HOIError('The page needs Gradio. Install it: pip install "hoi_d2[app]"')
+    raise HOIError('The page needs Gradio. In the checkout, run: pip install ".[app]"')

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 import cv2
 import numpy as np
-from PIL import Image
 
 from hoi_d2.data.formats import write_jsonl
 from hoi_d2.data.images import read_photo
@@ -17,7 +16,7 @@ from hoi_d2.structures import Action, HOIRecord
 from hoi_d2.video import Frame, read_video, save_video, video_seconds
 from hoi_d2.video.pipeline import detect, follow
 from hoi_d2.vis.attention import draw_attention_map, draw_graph_attention
-from hoi_d2.vis.overlay import draw_overlay
+from hoi_d2.vis.overlay import draw_overlay, save_jpeg
 from hoi_d2.vis.wording import box_name, describe, is_interaction, verb_name
 
 if TYPE_CHECKING:
@@ -89,7 +88,7 @@ class PhotoAnalysis:
             draw = draw_graph_attention if view == GRAPH else draw_attention_map
             pixels = draw(self._pixels, record, people.get(person or "", actors_first[0]))
         display.picture = display.file("overlay.jpg")
-        Image.fromarray(pixels).save(display.picture, quality=92, subsampling=0)
+        save_jpeg(display.picture, pixels)
         return display
 
 

@@ -1,8 +1,7 @@
 """`hoi-d2 data`: convert, check and draw annotation files."""
 
 import sys
-from fnmatch import fnmatch
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
@@ -193,56 +192,25 @@ def show(
     overwrite: bool,
 ) -> None:
     """Draw annotations or predictions on their photos."""
-    from PIL import Image
 
     from hoi_d2.data.formats import read_annotations
-    from hoi_d2.data.images import read_photo
-    from hoi_d2.files import atomic_path
-    from hoi_d2.vis.overlay import draw_overlay
+    from hoi_d2.vis.browsing import matches, picture_paths, save_picture
 
     annotations = read_annotations(file, coco_instances, split=split, keep_scores=True)
-    matching = [record for record in annotations.records if _matches(record, verb, thing, photo)]
+    matching = [record for record in annotations.records if matches(record, verb, thing, photo)]
     if not matching:
         raise HOIError(f"No photo of {file} fits. `hoi-d2 data check` lists its classes.")
     records = matching[: limit or None]
-    pictures = _picture_paths(output, [record.file_name for record in records])
+    pictures = picture_paths(output, [record.file_name for record in records])
     photos = [images / record.file_name for record in annotations.records]
     check_outputs(pictures, [file, *photos], overwrite)
 
     drawn = 0
     for record, picture in zip(records, pictures, strict=True):
         try:
-            pixels = read_photo(images / record.file_name, exif=annotations.exif)
+            save_picture(picture, images / record.file_name, record, annotations.exif)
+            drawn += 1
         except HOIError as problem:
             echo(f"Error: {problem}", err=True)
-            continue
-        overlay = draw_overlay(pixels, record, show_no_interaction=record.scores is None)
-        with atomic_path(picture) as temporary:
-            Image.fromarray(overlay).save(temporary, "JPEG", quality=90)
-        drawn += 1
     echo(f"Drew {drawn:,} of {len(matching):,} photos in {output}")
     sys.exit(drawn < len(records))
-
-
-def _matches(record: "HOIRecord", verb: str | None, thing: str | None, pattern: str) -> bool:
-    from hoi_d2.structures import name_key
-
-    vocabulary = record.vocabulary
-    verbs = (name_key(vocabulary.actions[action].verb) for action in record.actions)
-    return (
-        (record.file_name == pattern or fnmatch(record.file_name, pattern))
-        and (verb is None or name_key(verb) in verbs)
-        and (thing is None or vocabulary.find_object(thing) in record.classes.tolist())
-    )
-
-
-def _picture_paths(output: Path, names: list[str]) -> list[Path]:
-    """A JPEG of its own for each name, inside `output` whatever the name is."""
-    paths: dict[Path, None] = {}
-    for name in names:
-        parts = [part for part in PurePosixPath(name).parts if part.strip("/.")] or ["photo"]
-        path = output.joinpath(*parts).with_suffix(".jpg")
-        while path in paths:
-            path = path.with_stem(f"{path.stem}-{len(paths)}")
-        paths[path] = None
-    return list(paths)

@@ -52,6 +52,11 @@ class Annotations:
     def replace(self, **changes: Any) -> Self:
         return replace(self, **changes)
 
+    @property
+    def has_scores(self) -> bool:
+        """Whether these are a model's predictions."""
+        return any(r.scores is not None or r.box_scores is not None for r in self.records)
+
     @cached_property
     def exif(self) -> bool:
         """Whether boxes follow EXIF turns. HICO-DET and COCO were drawn on the stored pixels."""

@@ -14,11 +14,10 @@ from hoi_d2.data.catalog import register_hoi_dataset
 from hoi_d2.data.splitting import split_annotations
 from hoi_d2.engine.calibration import calibrate
 from hoi_d2.engine.model_folder import model_config
-from hoi_d2.engine.trainer import HOITrainer
+from hoi_d2.engine.trainer import HOITrainer, UnfindableObjects
 from hoi_d2.errors import HOIError
 from hoi_d2.evaluation import Evaluation
 from hoi_d2.files import PathLike
-from hoi_d2.modeling.box_sources import TransformersDetector
 
 RECIPES = files("hoi_d2") / "model_zoo/recipes"
 TRAINING_SET, VALIDATION_SET = "own_training", "own_validation"
@@ -49,12 +48,20 @@ class FineTuning:
         """Leave the best weights, calibrated, in `output`. Returns their held-out results."""
         parts = split_annotations(self.annotations, self.validation_share, self.seed)
         cfg = self._config(len(parts[0].records))
-        self._check_objects(cfg)
         for name, part in zip((TRAINING_SET, VALIDATION_SET), parts, strict=True):
             if name in DatasetCatalog:
                 DatasetCatalog.remove(name)
             register_hoi_dataset(name, part, self.images)
-        trainer = HOITrainer(cfg, resume=resume, overwrite=overwrite)
+        try:
+            trainer = HOITrainer(cfg, resume=resume, overwrite=overwrite)
+        except UnfindableObjects as error:
+            raise HOIError(
+                f"The detector {cfg.MODEL.HOI.BOXES.SOURCE} cannot find: {error.names}. "
+                "Rename them to COCO's class names, or choose one of:\n"
+                "  --detector train     learn a detector from your boxes (slow without a GPU)\n"
+                "  --detector NAME|DIR  your own transformers detector\n"
+                "  --detector given     no detector; you pass --boxes when you predict"
+            ) from error
         trainer.register_hooks([_ProgressBar()])
         trainer.train()
         return calibrate(trainer)
@@ -64,6 +71,9 @@ class FineTuning:
         recipes = ["finetune"] + ["train_detector"] * (self.detector == "train")
         for recipe in recipes:
             cfg.merge_from_file(str(RECIPES / f"{recipe}.yaml"), allow_unsafe=False)
+        if cfg.MODEL.HOI.SCORER.NAME != "EdgeClassifier":
+            rates = cfg.SOLVER.LR_FACTORS
+            cfg.SOLVER.LR_FACTORS = [rate for rate in rates if rate[0] != "roi_heads.scorer.mix"]
         boxes = cfg.MODEL.HOI.BOXES
         if self.detector == "given":
             boxes.NAME = "GivenBoxes"
@@ -76,21 +86,6 @@ class FineTuning:
         cfg.OUTPUT_DIR, cfg.SEED = str(self.output), self.seed
         cfg.MODEL.DEVICE, cfg.MODEL.HOI.EXACT = self.device, self.exact
         return cfg
-
-    def _check_objects(self, cfg: CfgNode) -> None:
-        if cfg.MODEL.HOI.BOXES.NAME != "TransformersDetector":
-            return
-        vocabulary = self.annotations.vocabulary
-        used = {index for record in self.annotations.records for index in record.object_classes}
-        unknown = TransformersDetector(cfg, vocabulary, None).unknown_objects
-        if unknown := [name for name in unknown if vocabulary.find_object(name) in used]:
-            raise HOIError(
-                f"The detector {cfg.MODEL.HOI.BOXES.SOURCE} cannot find: {', '.join(unknown)}. "
-                "Rename them to COCO's class names, or choose one of:\n"
-                "  --detector train     learn a detector from your boxes (slow without a GPU)\n"
-                "  --detector NAME|DIR  your own transformers detector\n"
-                "  --detector given     no detector; you pass --boxes when you predict"
-            )
 
 
 class _ProgressBar(HookBase):

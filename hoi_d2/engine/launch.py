@@ -3,6 +3,7 @@
 import os
 import sys
 import tempfile
+import warnings
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
@@ -15,6 +16,8 @@ from hoi_d2.errors import HOIError, plain_errors
 
 # One process may wait while another fills a cache or finishes its share of a large folder.
 TIMEOUT = timedelta(hours=12)
+
+warnings.filterwarnings("ignore", "TypedStorage is deprecated")  # in Detectron2's gather
 
 
 def launch(

@@ -7,10 +7,10 @@ from functools import partial
 from itertools import chain, islice, repeat
 from typing import Any, Self, cast
 
-import numpy as np
 import torch
 from detectron2.config import CfgNode
 
+from hoi_d2.data.given_boxes import boxes_for_model, on_photo
 from hoi_d2.data.images import ImageLike, as_rgb
 from hoi_d2.data.mapper import Sample
 from hoi_d2.data.preprocessing import Preprocessing
@@ -24,8 +24,6 @@ from hoi_d2.modeling import HOIRCNN
 from hoi_d2.runtime.workers import default_batch_size, side_by_side, worker_count
 from hoi_d2.streams import batched
 from hoi_d2.structures import HOIRecord, Vocabulary
-
-MAX_GIVEN_BOXES = 400  # Pairs grow with the square of this.
 
 
 class HOIPredictor:
@@ -159,36 +157,11 @@ class HOIPredictor:
             "width": width,
             "height": height,
         }
-        return sample if boxes is None else sample | {"boxes": self._given(boxes, width, height)}
-
-    def _given(self, boxes: HOIRecord, width: int, height: int) -> HOIRecord:
+        if boxes is None:
+            return sample
         if not isinstance(boxes, HOIRecord):
             raise HOIError(f"`boxes` must be a HOIRecord, not a {type(boxes).__name__}.")
-        where = boxes.file_name or "The given boxes"
-        if (boxes.width or width, boxes.height or height) != (width, height):
-            raise HOIError(
-                f"{where}: the boxes are for a {boxes.width}x{boxes.height} photo, and this one "
-                f"is {width}x{height}."
-            )
-        if len(boxes.boxes) > MAX_GIVEN_BOXES:
-            raise HOIError(
-                f"{where}: {len(boxes.boxes)} boxes, over the limit of {MAX_GIVEN_BOXES}."
-            )
-        names = [boxes.vocabulary.objects[index] for index in boxes.classes]
-        classes = [self.vocabulary.find_object(name) for name in names]
-        if None in classes:
-            raise HOIError(
-                f"{where}: the model does not know the object {names[classes.index(None)]!r}. "
-                f"It knows: {', '.join(self.vocabulary.objects)}."
-            )
-        return HOIRecord(
-            vocabulary=self.vocabulary,
-            width=width,
-            height=height,
-            boxes=boxes.boxes,
-            classes=np.array(classes),
-            box_scores=boxes.box_scores,
-        )
+        return sample | {"boxes": on_photo(boxes_for_model(boxes, self.vocabulary), width, height)}
 
 
 def _checked(threshold: float) -> float:

@@ -1,11 +1,10 @@
 """Guarding the work in the output folder of a training run."""
 
-import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
-from detectron2.config import CfgNode
+from filelock import FileLock, Timeout
 
 from hoi_d2.engine.checkpoints import FINAL, POINTER, last_checkpoint, periodic_checkpoints
 from hoi_d2.engine.model_folder import CONFIG_FILE, FORMAT_FILE
@@ -13,53 +12,63 @@ from hoi_d2.errors import HOIError
 from hoi_d2.files import PathLike
 from hoi_d2.modeling.hub import WEIGHTS_FILE
 
-_FREE_KEYS = "EXACT", "NEW_PARTS", "SCORE_THRESH", "VOCABULARY"
+# The loader workers of a killed run hold its lock for a few seconds more.
+LOCK_PATIENCE = 10.0
 
 
-def claim_folder(folder: PathLike, *, resume: bool, overwrite: bool) -> Callable[[], None]:
+class RunFolder:
     """
-    Refuse a folder with work in it, unless the caller resumes or overwrites that work.
+    Creating one refuses a folder with work in it, unless the caller resumes or overwrites that
+    work. Nothing changes before `opened`, so that a typing mistake costs nothing.
 
-    Returns:
-        A function that removes what is to be overwritten. Call it once the new run is known to
-        start, so that a typing mistake costs nothing.
+    Args:
+        weights: the file that the run starts from, if any.
+
+    Attributes:
+        checkpoint: the one to resume from, if any.
     """
-    folder = Path(folder)
-    names = POINTER, FINAL, WEIGHTS_FILE
-    earlier = [path for name in names if (path := folder / name).exists()]
-    earlier += periodic_checkpoints(folder)
-    # A run describes itself before its first step, so a config without that mark is the user's.
-    described = (folder / FORMAT_FILE).exists()
-    if not described and (folder / CONFIG_FILE).exists():
-        earlier.append(folder / CONFIG_FILE)
-    continues = resume and last_checkpoint(folder)
-    if earlier and not continues and not overwrite:
-        go_on = "Continue it with --resume." if last_checkpoint(folder) else "It cannot resume."
-        raise HOIError(
-            f"{folder} already holds {earlier[0].name}. {go_on} Replace it with --overwrite, or "
-            "choose another output folder."
-        )
 
-    def clear() -> None:
-        doomed = list(folder.glob(".partial-*"))
-        for path in doomed if continues else [*doomed, *earlier, folder / "metrics.json"]:
-            path.unlink(missing_ok=True)
+    def __init__(self, path: PathLike, weights: str, *, resume: bool, overwrite: bool) -> None:
+        self.path = Path(path)
+        self.checkpoint = last_checkpoint(path) if resume else None
+        self._earlier = self._work()
+        if self.checkpoint or not self._earlier:
+            return
+        if not overwrite:
+            go_on = "Continue it with --resume." if last_checkpoint(path) else "It cannot resume."
+            raise HOIError(
+                f"{path} already holds {next(iter(self._earlier)).name}. {go_on} Replace it with "
+                "--overwrite, or choose another output folder."
+            )
+        if Path(weights).resolve() in [file.resolve() for file in self._earlier]:
+            raise HOIError(
+                f"The run would delete {weights}, which it starts from. Choose another output "
+                "folder."
+            )
 
-    return clear
+    def _work(self) -> dict[Path, int]:
+        """The files that a new run would replace, with the times of their last changes."""
+        names = [POINTER, FINAL, WEIGHTS_FILE]
+        # A run describes itself before its first step, so a config without that mark is the user's.
+        if not (self.path / FORMAT_FILE).exists():
+            names.append(CONFIG_FILE)
+        files = [*(self.path / name for name in names), *periodic_checkpoints(self.path)]
+        return {file: file.stat().st_mtime_ns for file in files if file.exists()}
 
-
-def run_fingerprint(cfg: CfgNode, datasets: Sequence[Sequence[dict[str, Any]]]) -> dict[str, str]:
-    """Digests of what a resumed run must share with the run that it continues."""
-    settings = {key: value for key, value in cfg.MODEL.HOI.items() if key not in _FREE_KEYS}
-    data = hashlib.sha256()
-    for entries in datasets:
-        if (record := entries[0].get("hoi")) is not None:
-            data.update(repr((record.vocabulary.objects, record.vocabulary.actions)).encode())
-        for entry in entries:
-            data.update(ascii(Path(entry["file_name"]).name).encode())
-            for column in ("boxes", "classes", "subjects", "objects", "actions") * ("hoi" in entry):
-                data.update(getattr(entry["hoi"], column).astype("float32").tobytes())
-    return {
-        "MODEL.HOI settings": hashlib.sha256(repr(sorted(settings.items())).encode()).hexdigest(),
-        "training photos or labels": data.hexdigest(),
-    }
+    @contextmanager
+    def opened(self) -> Iterator[None]:
+        """Keep other runs out, and remove what is to be overwritten."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        taken = HOIError(f"Another run is using {self.path}. Choose another output folder.")
+        try:
+            lock = FileLock(self.path / ".train.lock").acquire(timeout=LOCK_PATIENCE)
+        except Timeout:
+            raise taken from None
+        with lock:
+            # Filling the feature cache can take hours, in which another run may have come and gone.
+            if self._work() != self._earlier:
+                raise taken
+            replaced = [] if self.checkpoint else [*self._earlier, self.path / "metrics.json"]
+            for file in [*self.path.glob(".partial-*"), *replaced]:
+                file.unlink(missing_ok=True)
+            yield

@@ -14,6 +14,8 @@ def build_optimizer(cfg: CfgNode, model: nn.Module) -> torch.optim.Optimizer:
     solver = cfg.SOLVER
     if solver.CLIP_GRADIENTS.ENABLED:
         raise HOIError("SOLVER.CLIP_GRADIENTS clips each tensor alone. Use SOLVER.MAX_GRAD_NORM.")
+    for path, _ in solver.LR_FACTORS:
+        _check_path(model, path)
     factors = {"": 1.0} | {f"{path}.": factor for path, factor in solver.LR_FACTORS}
     groups: dict[tuple[float, float], list[nn.Parameter]] = {}
     for name, weight in model.named_parameters():
@@ -31,6 +33,20 @@ def build_optimizer(cfg: CfgNode, model: nn.Module) -> torch.optim.Optimizer:
         raise HOIError(f"SOLVER.OPTIMIZER is {solver.OPTIMIZER!r}, not ADAM, ADAMW or SGD.")
     optimizer = torch.optim.Adam if solver.OPTIMIZER == "ADAM" else torch.optim.AdamW
     return optimizer(parameters, fused=True)
+
+
+def _check_path(model: nn.Module, path: str) -> None:
+    """A part that the config leaves out is None, and may be named. A misspelt one may not."""
+    part = model
+    for name in path.split("."):
+        if not hasattr(part, name):
+            parts = ", ".join(child for child, _ in part.named_children()) or "none"
+            raise HOIError(
+                f"SOLVER.LR_FACTORS names {path}, but {type(part).__name__} has no {name!r}. "
+                f"Its parts are: {parts}."
+            )
+        if (part := getattr(part, name)) is None:
+            return
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import math
 import secrets
 import time
 from collections.abc import Callable, Iterator
-from pathlib import Path
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -25,9 +25,10 @@ from hoi_d2.data.loading import TrainingStream, batch_positions, load_entries, r
 from hoi_d2.data.mapper import Sample
 from hoi_d2.engine.building import build_fresh_model, resolved
 from hoi_d2.engine.caching import build_mapper
-from hoi_d2.engine.checkpoints import CheckpointHook, last_checkpoint
+from hoi_d2.engine.checkpoints import CheckpointHook
+from hoi_d2.engine.fingerprint import run_fingerprint
 from hoi_d2.engine.model_folder import describe_model, save_weights
-from hoi_d2.engine.run_folder import claim_folder, run_fingerprint
+from hoi_d2.engine.run_folder import RunFolder
 from hoi_d2.engine.solver import Schedule, build_optimizer
 from hoi_d2.engine.testing import Results, TestSet, evaluate_all
 from hoi_d2.engine.weights import assign_weights, load_weights, read_checkpoint
@@ -38,6 +39,18 @@ from hoi_d2.modeling import HOIRCNN
 logger = logging.getLogger(__name__)
 
 LOG_PERIOD = 20
+
+
+class UnfindableObjects(HOIError):
+    """The labels have objects that the frozen detector has no class for."""
+
+    def __init__(self, names: list[str]) -> None:
+        self.names = ", ".join(names)
+        super().__init__(
+            f"The detector does not know {self.names}, so the model could never find them. Choose "
+            "another MODEL.HOI.BOXES.SOURCE, or set MODEL.HOI.BOXES.NAME to FasterRCNN to train a "
+            "detector or to GivenBoxes."
+        )
 
 
 class HOITrainer(TrainerBase):
@@ -56,7 +69,9 @@ class HOITrainer(TrainerBase):
         self.device = torch.device(cfg.MODEL.DEVICE)
         self.best_score = -math.inf
         self.results: Results = {}
-        self._clear_folder = claim_folder(cfg.OUTPUT_DIR, resume=resume, overwrite=overwrite)
+        self.folder = RunFolder(
+            cfg.OUTPUT_DIR, cfg.MODEL.WEIGHTS, resume=resume, overwrite=overwrite
+        )
         if cfg.SOLVER.IMS_PER_BATCH % comm.get_world_size():
             raise HOIError("SOLVER.IMS_PER_BATCH must be a multiple of the number of processes.")
         if not cfg.DATASETS.TRAIN or (cfg.TEST.KEEP_BEST and not cfg.DATASETS.TEST):
@@ -67,8 +82,8 @@ class HOITrainer(TrainerBase):
         self.model = build_fresh_model(cfg, training=True)
         self.optimizer = build_optimizer(cfg, self.model)
         self.fingerprint: dict[str, str] = {}
-        if resume and (checkpoint := last_checkpoint(cfg.OUTPUT_DIR)):
-            self.load_state_dict(read_checkpoint(str(checkpoint)))
+        if self.folder.checkpoint:
+            self.load_state_dict(read_checkpoint(str(self.folder.checkpoint)))
         elif cfg.MODEL.WEIGHTS:
             load_weights(self.model, cfg.MODEL.WEIGHTS, cfg.MODEL.HOI.NEW_PARTS)
         elif cfg.MODEL.HOI.FREEZE_DETECTOR and cfg.MODEL.HOI.BOXES.NAME == "FasterRCNN":
@@ -110,13 +125,8 @@ class HOITrainer(TrainerBase):
             for name in names
         ]
         entries = [entry for dataset in datasets for entry in dataset]
-        unknown = set(model.box_source.unknown_objects)
-        if unfindable := unknown & _objects_in_use(entries):
-            raise HOIError(
-                f"The detector does not know {', '.join(sorted(unfindable))}, so the model could "
-                "never find them. Choose another MODEL.HOI.BOXES.SOURCE, or set "
-                "MODEL.HOI.BOXES.NAME to FasterRCNN to train a detector or to GivenBoxes."
-            )
+        if unfindable := set(model.box_source.unknown_objects) & _objects_in_use(entries):
+            raise UnfindableObjects(sorted(unfindable))
         mapper = build_mapper(cfg, model, entries, training=True, store=cfg.DATALOADER.CACHE_FROZEN)
         return TrainingStream(datasets, repeats, mapper, self.seed)
 
@@ -127,12 +137,7 @@ class HOITrainer(TrainerBase):
         )
         built = [hooks.IterationTimer(), hooks.EvalHook(period, self.evaluate)]
         if comm.is_main_process():
-            Path(cfg.OUTPUT_DIR).mkdir(parents=True, exist_ok=True)
-            self._clear_folder()
-            describe_model(cfg.OUTPUT_DIR, cfg, self.model)
             built.append(CheckpointHook(cfg.OUTPUT_DIR, cfg.SOLVER.CHECKPOINT_PERIOD))
-            writers = default_writers(cfg.OUTPUT_DIR, self.max_iter)
-            built.append(hooks.PeriodicWriter(writers, max(LOG_PERIOD, self.max_iter // 500)))
         return built
 
     def batches(self) -> Iterator[list[Sample]]:
@@ -152,6 +157,17 @@ class HOITrainer(TrainerBase):
 
     def train(self) -> Results:
         """Returns the last evaluation."""
+        with ExitStack() as stack:
+            if comm.is_main_process():
+                stack.enter_context(self.folder.opened())
+                describe_model(self.cfg.OUTPUT_DIR, self.cfg, self.model)
+                writers = default_writers(self.cfg.OUTPUT_DIR, self.max_iter)
+                period = max(LOG_PERIOD, self.max_iter // 500)
+                self.register_hooks([hooks.PeriodicWriter(writers, period)])
+            self._run_steps()
+        return self.results
+
+    def _run_steps(self) -> None:
         self._batches = self.batches()
         self._forward: Callable[..., Any] = self.model.train()
         if comm.get_world_size() > 1:
@@ -174,7 +190,6 @@ class HOITrainer(TrainerBase):
             if comm.is_main_process() and not self.cfg.TEST.KEEP_BEST:
                 save_weights(self.cfg.OUTPUT_DIR, self.model)
             self.after_train()
-        return self.results
 
     def run_step(self) -> None:
         solver = self.cfg.SOLVER

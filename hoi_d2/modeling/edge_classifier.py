@@ -41,6 +41,8 @@ class EdgeClassifier(nn.Module):
     combination_ids: Tensor
     is_real: Tensor
     phrases: Tensor
+    human_evidence: Any
+    object_evidence: Any
 
     @configurable
     def __init__(
@@ -58,6 +60,7 @@ class EdgeClassifier(nn.Module):
         self.register_buffer("is_real", real_interactions(vocabulary), persistent=False)
 
         self.regions = RegionEmbedder(language_source) if language_source else None
+        self.human_evidence = self.object_evidence = None
         if self.regions:
             shape = len(vocabulary.combinations), self.regions.width
             self.register_buffer("phrases", torch.zeros(shape, dtype=torch.float16))

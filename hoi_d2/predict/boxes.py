@@ -4,12 +4,14 @@ from collections import Counter
 from pathlib import Path, PurePosixPath
 
 from hoi_d2.data.formats import read_annotations
+from hoi_d2.data.given_boxes import boxes_for_model
+from hoi_d2.data.merge import merge_repeated_boxes
 from hoi_d2.errors import HOIError
 from hoi_d2.predict.sources import Source
 from hoi_d2.structures import HOIRecord, Vocabulary
 
 
-class GivenBoxes:
+class BoxFile:
     """
     A record belongs to the photo of the same name. Failing that, base names decide where they
     are unique on both sides, so the file need not have been made for the same input folder.
@@ -23,7 +25,7 @@ class GivenBoxes:
         if video := next((source for source in sources if source.is_video), None):
             raise HOIError(f"--boxes works on photos, and {video.path} is a video.")
         self._path = path
-        annotations = read_annotations(path)
+        annotations = read_annotations(path, keep_scores=True)
         self.exif = annotations.exif
         listed = {record.file_name: record for record in annotations.records}
         names = _by_unique_base([source.name for source in sources])
@@ -38,28 +40,16 @@ class GivenBoxes:
                 f"{path} lists none of the photos. It has names like {next(iter(listed))!r}, "
                 f"and the photos have names like {sources[0].name!r}."
             )
+        if annotations.protocol == "hico" and not annotations.has_scores:
+            self.records = {name: merge_repeated_boxes(r) for name, r in self.records.items()}
 
-    def check_classes(self, model: Vocabulary) -> None:
+    def check(self, model: Vocabulary) -> None:
         """Refuse now what the model would refuse in the middle of the run."""
-        used = {
-            record.vocabulary.objects[index]
-            for record in self.records.values()
-            for index in record.classes.tolist()
-        }
-        if unknown := sorted(name for name in used if model.find_object(name) is None):
-            raise HOIError(
-                f"{self._path} has boxes of {', '.join(unknown)}, which the model does not know. "
-                f"Remove them, or train on them. It knows: {', '.join(model.objects)}."
-            )
-
-    def of(self, source: Source, width: int, height: int) -> HOIRecord:
-        record = self.records[source.name]
-        if (record.width or width, record.height or height) != (width, height):
-            raise HOIError(
-                f"{source.path} is {width}x{height}, but its boxes are for a photo of "
-                f"{record.width}x{record.height}."
-            )
-        return record
+        try:
+            for record in self.records.values():
+                boxes_for_model(record, model)
+        except HOIError as problem:
+            raise HOIError(f"{self._path}: {problem}") from None
 
 
 def _by_unique_base(names: list[str]) -> dict[str, str]:

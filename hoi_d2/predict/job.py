@@ -19,7 +19,7 @@ from tqdm import tqdm
 import hoi_d2
 from hoi_d2.data.formats.jsonl import append_line
 from hoi_d2.errors import HOIError
-from hoi_d2.predict.boxes import GivenBoxes
+from hoi_d2.predict.boxes import BoxFile
 from hoi_d2.predict.output import OutputFolder
 from hoi_d2.predict.sources import Source, find_sources
 from hoi_d2.predict.summary import Summary
@@ -88,7 +88,7 @@ class Job:
         self._unlisted_folders: list[str] = []
         self._found = find_sources(options.inputs, self._unlisted_folders.append)
         self._names = {source.name for source in self._found}
-        self._boxes = GivenBoxes(options.boxes, self._found) if options.boxes else None
+        self._boxes = BoxFile(options.boxes, self._found) if options.boxes else None
         if all(source.is_video for source in self._found):
             import_module("hoi_d2.video")  # It says how to install a missing extra.
 
@@ -109,7 +109,7 @@ class Job:
             verbs=options.verbs,
         )
         if self._boxes:
-            self._boxes.check_classes(predictor.vocabulary)
+            self._boxes.check(predictor.vocabulary)
         # These import torch, which the checks in the constructor should not wait for.
         from detectron2.utils import comm
 

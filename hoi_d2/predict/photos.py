@@ -7,22 +7,20 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
-from PIL import Image
 
+from hoi_d2.data.given_boxes import on_photo
 from hoi_d2.data.images import read_photo
 from hoi_d2.errors import HOIError
-from hoi_d2.predict.boxes import GivenBoxes
+from hoi_d2.predict.boxes import BoxFile
 from hoi_d2.predict.sources import Source
 from hoi_d2.streams import fork, ordered_map
 from hoi_d2.structures import HOIRecord
-from hoi_d2.vis.overlay import draw_overlay
+from hoi_d2.vis.overlay import draw_overlay, save_jpeg
 
 if TYPE_CHECKING:
     from hoi_d2.engine.predictor import HOIPredictor
 
 Outcome = HOIRecord | HOIError
-
-_LONGEST_JPEG_SIDE = 65_500
 
 
 class _Photo(NamedTuple):
@@ -35,7 +33,7 @@ def predict_photos(
     predictor: "HOIPredictor",
     sources: Iterable[Source],
     *,
-    boxes: GivenBoxes | None,
+    boxes: BoxFile | None,
     overlay_path: Callable[[str], Path | None],
     batch_size: int | None,
 ) -> Iterator[Outcome]:
@@ -47,7 +45,7 @@ def predict_photos(
     def read(source: Source) -> _Photo | HOIError:
         try:
             pixels = read_photo(source.path, exif=boxes.exif if boxes else True)
-            given = boxes.of(source, *pixels.shape[1::-1]) if boxes else None
+            given = on_photo(boxes.records[source.name], *pixels.shape[1::-1]) if boxes else None
         except HOIError as error:
             # The original's traceback would keep half-decoded pixels alive.
             return HOIError(str(error))
@@ -58,7 +56,7 @@ def predict_photos(
             return outcome
         photo, record = outcome
         if path := overlay_path(photo.name):
-            _save_overlay(photo.pixels, record, path)
+            save_jpeg(path, draw_overlay(photo.pixels, record))
         return record.replace(file_name=photo.name)
 
     # A GPU needs several threads to keep it fed; on a CPU, the model needs the cores.
@@ -91,11 +89,3 @@ def _infer(
             yield photo
         yield photo, record
     yield from (error for error in sent if isinstance(error, HOIError))
-
-
-def _save_overlay(pixels: np.ndarray, record: HOIRecord, path: Path) -> None:
-    image = Image.fromarray(draw_overlay(pixels, record))
-    image.thumbnail((_LONGEST_JPEG_SIDE, _LONGEST_JPEG_SIDE))
-    path.parent.mkdir(parents=True, exist_ok=True)
-    # Subsampled colour would smear the thin lines.
-    image.save(path, "JPEG", quality=90, subsampling=0)

@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from hoi_d2.errors import HOIError
 
 if not (find_spec("av") and find_spec("trackers")):
-    raise HOIError('Video needs PyAV and a tracker. Install them: pip install "hoi_d2[video]"')
+    raise HOIError('Video needs PyAV and a tracker. In the checkout, run: pip install ".[video]"')
 
 from hoi_d2.video.events import Event, find_events
 from hoi_d2.video.frames import Frame

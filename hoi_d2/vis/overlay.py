@@ -1,6 +1,9 @@
 """A record drawn on its photo. Needs no torch, and is quick enough for video."""
 
+from pathlib import Path
+
 import numpy as np
+from PIL import Image
 
 from hoi_d2.data.images import ImageLike
 from hoi_d2.structures import HOIRecord
@@ -11,6 +14,7 @@ from hoi_d2.vis.wording import describe, is_interaction
 # Below this score, most boxes that take part in nothing are fragments or duplicates.
 SURE_BOX = 0.7
 _MAX_BYSTANDERS = 30
+_LONGEST_JPEG_SIDE = 65_500
 
 
 def draw_overlay(
@@ -55,3 +59,12 @@ def draw_overlay(
         bystanders = bystanders[record.box_scores[bystanders] >= SURE_BOX]
     links = [Link(*pair, text) for pair, text in pairs.items()]
     return Canvas(image, record).draw(links, bystanders.tolist())
+
+
+def save_jpeg(path: Path, pixels: np.ndarray) -> None:
+    """Write a drawn (H, W, 3) uint8 RGB picture."""
+    image = Image.fromarray(pixels)
+    image.thumbnail((_LONGEST_JPEG_SIDE, _LONGEST_JPEG_SIDE))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # Subsampled colour would smear the thin lines.
+    image.save(path, "JPEG", quality=90, subsampling=0)

@@ -199,7 +199,7 @@ def test_photos_are_let_go_as_the_run_goes(monkeypatch):
 
 @pytest.mark.parametrize(
     ("package", "command", "extra"),
-    [("av", ["predict", "a.mp4"], "hoi_d2[video]"), ("gradio", ["app"], "hoi_d2[app]")],
+    [("av", ["predict", "a.mp4"], '".[video]"'), ("gradio", ["app"], '".[app]"')],
 )
 def test_a_missing_extra_is_explained(package, command, extra):
     Path("a.mp4").touch()
@@ -227,7 +227,39 @@ def test_given_boxes_replace_the_detector():
     assert "b.png is 160x120" in result.stderr and "does not list them: 1" in result.stdout
 
     Path("boxes.jsonl").write_text(json.dumps(records[0]).replace("ball", "ladder"))
-    assert "boxes of ladder" in predict("in", "--boxes", "boxes.jsonl", status=1).output
+    assert "object 'ladder'" in predict("in", "--boxes", "boxes.jsonl", status=1).output
+
+
+def test_too_many_given_boxes_are_refused_before_any_photo_is_done():
+    save("in/a.png", "in/b.png")
+    box = {"box": [1, 2, 30, 40], "label": "person"}
+    records = [
+        {"file_name": "a.png", "instances": [box]},
+        {"file_name": "b.png", "instances": [box] * 401},
+    ]
+    Path("boxes.jsonl").write_text("\n".join(map(json.dumps, records)))
+    assert "b.png has 401 boxes" in predict("in", "--boxes", "boxes.jsonl", status=1).output
+    assert not Path("output").exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "score", "boxes", "scores"),
+    [
+        ("HICO_test2015_00000001.jpg", {}, [[11, 20, 40, 100]], [0.95]),
+        ("HICO_test2015_00000001.jpg", {"score": 0.6}, None, [0.6, 0.6]),
+        ("mine.jpg", {}, None, [0.95, 0.95]),
+    ],
+)
+def test_given_boxes_keep_their_scores_and_only_hico_dets_repeats_are_merged(
+    name, score, boxes, scores
+):
+    save(name)
+    drawn = [[10, 20, 40, 100], [12, 20, 40, 100]]
+    instances = [{"box": box, "label": "person", **score} for box in drawn]
+    Path("boxes.jsonl").write_text(json.dumps({"file_name": name, "instances": instances}))
+    predict(name, "--boxes", "boxes.jsonl")
+    assert [item["box"] for item in lines()[0]["instances"]] == (boxes or drawn)
+    assert [item["score"] for item in lines()[0]["instances"]] == scores
 
 
 @pytest.mark.parametrize(

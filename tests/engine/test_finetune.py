@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import expit, logit
 
-from hoi_d2 import HOIError, HOIPredictor
+from hoi_d2 import HOIError, HOIPredictor, HOITrainer
 from hoi_d2.cli import main
 from hoi_d2.data import toy
 from hoi_d2.data.annotations import Annotations
@@ -70,6 +70,15 @@ def test_a_detector_can_be_trained_jointly_for_new_objects(train, tmp_path):
     model = HOIPredictor.from_pretrained(tmp_path / "my model", exact=True).model
     assert model.box_source.roi_heads.num_classes == 3
     assert model.box_source.unknown_objects == []
+
+
+def test_the_papers_model_can_be_fine_tuned_too(train, toy_data, tmp_path):
+    options = "OUTPUT_DIR", str(tmp_path / "paper"), "SOLVER.MAX_ITER", 1, "DATASETS.TEST", []
+    HOITrainer(tiny.paper_config(*options, *tiny.GIVEN)).train()
+    done = train("--model", tmp_path / "paper", "--epochs", 1)
+    assert done.exit_code == 0, done.output
+    tuned = HOIPredictor.from_pretrained(tmp_path / "my model", exact=True)
+    assert tuned.vocabulary.find_action("blorp") is not None
 
 
 @given(st.integers(8, 40), st.integers(0, 99))

@@ -76,6 +76,8 @@ def test_phrases_keep_the_scores_of_known_verbs_and_add_new_ones(predictor):
         ({"threshold": 30}, "between 0 and 1"),
         ({"boxes": LABELS.resized(10, 10)}, "for a 10x10 photo"),
         ({"boxes": LABELS.replace(vocabulary=hico_vocabulary())}, "does not know the object"),
+        ({"boxes": LABELS.replace(boxes=LABELS.boxes[:, ::-1])}, "ends before it starts"),
+        ({"boxes": LABELS.replace(box_scores=LABELS.classes + 90)}, "score 90"),
         ({"boxes": LABELS.boxes}, "must be a HOIRecord"),
         ({"boxes": LABELS.select_boxes(np.zeros(401, dtype=int))}, "limit of 400"),
     ],

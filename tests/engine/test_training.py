@@ -128,6 +128,26 @@ def test_an_earlier_run_is_replaced_only_on_request(edge_run, networks, tmp_path
     assert (folder / "model.safetensors").read_bytes() != before
 
 
+def test_a_run_never_deletes_the_weights_that_it_starts_from(edge_run, networks, tmp_path):
+    folder = shutil.copytree(edge_run, tmp_path / "run")
+    cfg = tiny.edge_config(networks, *in_folder(folder), "MODEL.WEIGHTS", str(folder))
+    with pytest.raises(HOIError, match="which it starts from"):
+        HOITrainer(cfg, overwrite=True)
+
+
+def test_two_runs_that_start_together_cannot_share_a_folder(networks, tmp_path, monkeypatch):
+    monkeypatch.setattr("hoi_d2.engine.run_folder.LOCK_PATIENCE", 0)
+    cfg = tiny.edge_config(networks, *in_folder(tmp_path))
+    first, during, after = (HOITrainer(cfg) for _ in range(3))
+    with first.folder.opened(), pytest.raises(HOIError, match="Another run"):
+        during.train()
+    first.train()
+    model = (tmp_path / "model_final.pth").stat()
+    with pytest.raises(HOIError, match="Another run"):
+        after.train()
+    assert (tmp_path / "model_final.pth").stat().st_mtime_ns == model.st_mtime_ns
+
+
 def test_a_resumed_run_keeps_its_best_weights_over_worse_ones(networks, tmp_path, monkeypatch):
     scores = iter([50.0, 10.0])
     monkeypatch.setattr("hoi_d2.HOIEvaluator.evaluate", lambda _: {"pairs": {"map": next(scores)}})
@@ -163,6 +183,7 @@ def test_resuming_refuses_other_labels_other_settings_and_a_tidied_folder(networ
         ("MODEL.HOI.FREEZE_DETECTOR", True, "needs a trained detector"),
         ("MODEL.BACKBONE.NAME", "vgg", "build_vgg16_backbone"),
         ("MODEL.TIMM.ARCHITECTURE", "resnet5o", "no architecture"),
+        ("SOLVER.LR_FACTORS", [["backbon", 0.1]], "no 'backbon'.*: backbone, box_source"),
         ("SOLVER.CLIP_GRADIENTS.ENABLED", True, "MAX_GRAD_NORM"),
     ],
 )

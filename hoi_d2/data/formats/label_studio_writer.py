@@ -41,9 +41,8 @@ def write_label_studio(
         objects, verbs: names for the labelling config to offer besides the vocabulary's.
     """
     records = annotations.records
-    guessed = any(record.scores is not None or record.box_scores is not None for record in records)
     # Photos in which a model found nothing give no hint that they are predictions.
-    guessed = guessed or not any(len(record.boxes) for record in records)
+    guessed = annotations.has_scores or not any(len(record.boxes) for record in records)
     write_json(tasks_path, [_task(record, url_prefix, guessed) for record in records])
     with writing(config_path) as stream:
         stream.write(_config(annotations.vocabulary, objects, verbs).encode())

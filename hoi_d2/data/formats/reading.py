@@ -49,7 +49,7 @@ def read_annotations(
         if count > 1:
             with source.record(name):
                 raise HOIError(f"the photo has {count} records. Join them into one")
-    if not keep_scores and any(r.scores is not None or r.box_scores is not None for r in records):
+    if not keep_scores and annotations.has_scores:
         source.warn("the file has scores. They are ignored: every interaction counts as a label")
         records = [record.replace(scores=None, box_scores=None) for record in records]
     return annotations.replace(records=records, source=str(path))
