@@ -33,7 +33,8 @@ def describe_model(folder: PathLike, cfg: CfgNode, model: nn.Module) -> None:
     for part in (cfg.MODEL.HOI.BOXES, cfg.MODEL.HOI.FEATURES):
         if Path(part.SOURCE).is_dir():
             part.SOURCE = str(Path(part.SOURCE).resolve())
-    texts = {CONFIG_FILE: flat_config(cfg), FORMAT_FILE: json.dumps({"version": FORMAT_VERSION})}
+    # The mark comes first: without it, a resumed run would take the config for the user's own.
+    texts = {FORMAT_FILE: json.dumps({"version": FORMAT_VERSION}), CONFIG_FILE: flat_config(cfg)}
     for name, text in texts.items():
         with atomic_path(Path(folder, name)) as path:
             path.write_text(text.rstrip() + "\n", "utf-8")

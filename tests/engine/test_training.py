@@ -1,9 +1,12 @@
 """The trainer, in this process."""
 
+import itertools
 import json
+import os
 import resource
 import shutil
 import signal
+from pathlib import Path
 
 import pytest
 import tiny
@@ -146,6 +149,34 @@ def test_two_runs_that_start_together_cannot_share_a_folder(networks, tmp_path, 
     with pytest.raises(HOIError, match="Another run"):
         after.train()
     assert (tmp_path / "model_final.pth").stat().st_mtime_ns == model.st_mtime_ns
+
+
+def test_a_run_that_stops_after_any_of_its_writes_resumes(networks, tmp_path, monkeypatch):
+    def run(folder):
+        options = (
+            "DATASETS.TEST",
+            [],
+            "SOLVER.CHECKPOINT_PERIOD",
+            1,
+            "DATASETS.BOXES_ONLY",
+            ["tiny_train"],
+        )
+        cfg = tiny.edge_config(networks, *in_folder(folder, 2), *options)
+        HOITrainer(cfg, resume=True).train()
+        return (folder / "model.safetensors").read_bytes()
+
+    def replace_and_maybe_stop(source, target):
+        os.replace(source, target)
+        if next(writes) == last:
+            raise KeyboardInterrupt
+
+    expected = run(tmp_path / "calm")
+    monkeypatch.setattr(Path, "replace", replace_and_maybe_stop)
+    for last in range(12):
+        writes = itertools.count()
+        with pytest.raises(KeyboardInterrupt):
+            run(tmp_path / str(last))
+        assert run(tmp_path / str(last)) == expected
 
 
 def test_a_resumed_run_keeps_its_best_weights_over_worse_ones(networks, tmp_path, monkeypatch):

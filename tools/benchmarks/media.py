@@ -1,6 +1,5 @@
 """Decoding, drawing and video, timed through the interfaces that users call."""
 
-import io
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -11,7 +10,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from benchmarks.measuring import Row, row, run_command, seconds
+from benchmarks.measuring import Row, photos_of, row, run_command, seconds
 from hoi_d2 import HOIPredictor
 from hoi_d2.data.formats import read_annotations
 from hoi_d2.data.images import read_photo
@@ -19,7 +18,7 @@ from hoi_d2.predict.photos import predict_photos
 from hoi_d2.predict.sources import Source
 from hoi_d2.structures import HOIRecord
 from hoi_d2.video import VideoWriter, predict_video, read_video, save_video
-from hoi_d2.vis.overlay import draw_overlay
+from hoi_d2.vis.overlay import draw_overlay, save_jpeg
 
 PHOTOS = 100
 SHORT_CLIP, TIMED_CLIP = 15, 45
@@ -30,7 +29,7 @@ FIFTY_MEGAPIXELS = 8160, 6120
 def run(data: Path) -> Iterator[Row]:
     """`data` holds vcoco-mini/dev.json and vcoco-mini/images/."""
     records = read_annotations(data / "vcoco-mini/dev.json").records[:PHOTOS]
-    paths = [data / "vcoco-mini/images" / record.file_name for record in records]
+    paths = photos_of(data, PHOTOS)
     with TemporaryDirectory() as scratch:
         yield from _photos(paths, records, Path(scratch))
         yield from _video_throughput(paths, Path(scratch))
@@ -42,20 +41,19 @@ def _milliseconds(function: Callable[[Any], object], items: Iterable[Any]) -> fl
     return seconds(lambda: deque(map(function, items), maxlen=0)) * 1000 / len(items)
 
 
-def _jpeg_overlay(photo: tuple[np.ndarray, HOIRecord]) -> None:
-    Image.fromarray(draw_overlay(*photo)).save(io.BytesIO(), "JPEG", quality=90, subsampling=0)
-
-
 def _photos(paths: list[Path], records: list[HOIRecord], scratch: Path) -> Iterator[Row]:
+    def save_overlay(photo: tuple[np.ndarray, HOIRecord]) -> None:
+        save_jpeg(scratch / "overlay.jpg", draw_overlay(*photo))
+
     yield row("Decode a COCO photo", _milliseconds(read_photo, paths), "ms")
     photos = list(zip(map(read_photo, paths), records, strict=True))
-    yield row("Draw and encode its overlay", _milliseconds(_jpeg_overlay, photos), "ms", "15")
+    yield row("Draw and encode its overlay", _milliseconds(save_overlay, photos), "ms", "15")
 
     small, large = Image.fromarray(photos[0][0]), scratch / "large.jpg"
     small.resize(FIFTY_MEGAPIXELS).save(large)
     record = records[0].replace(width=small.width, height=small.height).resized(*FIFTY_MEGAPIXELS)
     yield row("Decode a 50-megapixel photo", _milliseconds(read_photo, [large]), "ms")
-    drawing = _milliseconds(_jpeg_overlay, [(read_photo(large), record)])
+    drawing = _milliseconds(save_overlay, [(read_photo(large), record)])
     yield row("Draw and encode a 50-megapixel overlay", drawing, "ms")
 
 

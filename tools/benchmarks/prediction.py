@@ -1,9 +1,7 @@
 """Prediction against stock DETR-R50, through the command and through Python."""
 
-import shutil
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import cycle
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -12,29 +10,14 @@ import torch
 import transformers
 from PIL import Image
 
-from benchmarks.measuring import Row, row, run_command, seconds
-from hoi_d2.data.formats import read_annotations
+from benchmarks.measuring import Row, copied_folder, photos_of, row, run_command, seconds
 from hoi_d2.data.images import read_photo
 from hoi_d2.engine.predictor import HOIPredictor
 from hoi_d2.modeling.hub import fetch_folder
-from hoi_d2.runtime.converted import OpenVINOStandIn
 from hoi_d2.structures import HOIRecord
 
 PHOTOS = 100
 BASELINE_STRIDE = 8  # The slow paths see an even sample of the photos.
-
-
-def photos_of(data: Path, count: int) -> list[Path]:
-    """Original COCO files, none of which any setting was tuned on."""
-    records = read_annotations(data / "vcoco-mini/dev.json").records[:count]
-    return [data / "vcoco-mini/images" / record.file_name for record in records]
-
-
-def linked_folder(folder: Path, photos: list[Path], count: int) -> Path:
-    folder.mkdir()
-    for number, path in zip(range(count), cycle(photos)):
-        shutil.copyfile(path, folder / f"{number:04d}.jpg")
-    return folder
 
 
 @torch.inference_mode()
@@ -62,17 +45,20 @@ def run(data: Path) -> Iterator[Row]:
 
     with TemporaryDirectory() as scratch:
         command = partial(run_command, "predict", "--overwrite", "--output", Path(scratch, "out"))
-        folder = linked_folder(Path(scratch, "photos"), photos, PHOTOS)
+        folder = copied_folder(Path(scratch, "photos"), photos, PHOTOS)
         single = sorted(command(photos[0])[0] for _ in range(3))[1]
         plain, peak = command(folder, "--no-overlay")
         drawn, _ = command(folder)
+        exact = [command(folder, "--exact")[0], command(photos[0], "--exact")[0]]
     per_photo = (drawn - single) / (PHOTOS - 1)
     yield row(f"`predict` on {PHOTOS} photos, start-up aside", 1000 * per_photo, "ms/photo")
     yield row("Its throughput against the baseline", baseline / per_photo, "x", "10")
     yield row(
         "Time that overlays add", 100 * ((drawn - single) / (plain - single) - 1), "%", "< 35"
     )
-    yield row("Its peak memory", peak, "GB", "< 2.5")
+    exact_per_photo = (exact[0] - exact[1]) / (PHOTOS - 1)
+    yield row("With `--exact`, against the baseline", baseline / exact_per_photo, "x")
+    yield row("Peak memory of `predict`", peak, "GB", "< 2.5")
     yield row("`predict` on one photo, whole command", single, "s", "< 5")
     yield row("`hoi-d2 --help`", seconds(partial(run_command, "--help"), 5), "s", "< 0.3")
 
@@ -82,21 +68,6 @@ def run(data: Path) -> Iterator[Row]:
 
     yield row("Python, one photo a call", each(predictor), "ms/photo")
     yield from _head(predictor, photos[0])
-
-    if predictor.model.device.type != "cpu":
-        return
-    # Where the ratio comes from: each row changes one thing.
-    images = {path: predictor.preprocessing(read_photo(path)) for path in sample}
-    for name, stage in predictor.model.stages.items():
-        network = stage.network
-        assert network is not None
-        part = "Detector at 480 pixels" if name == "box_source" else "SigLIP"
-        fast = network.stand_in
-        unquantised = OpenVINOStandIn(network, int8=False)
-        ways = {"PyTorch float32": None, "OpenVINO float32": unquantised, "default": fast}
-        for way, network.stand_in in ways.items():
-            timed = each(lambda path, network=network: network([images[path]]))
-            yield row(f"{part}, {way}", timed, "ms/photo")
 
 
 @torch.inference_mode()

@@ -10,7 +10,7 @@ import torch
 
 from benchmarks.measuring import Row, row, seconds
 from benchmarks.recipes import CONFIGS
-from hoi_d2.data.catalog import register_hoi_dataset
+from hoi_d2.data.catalog import get_annotations, register_hoi_dataset
 from hoi_d2.engine.configuration import load_config
 from hoi_d2.engine.trainer import HOITrainer
 
@@ -26,8 +26,7 @@ def _trainer(config: str, folder: str, steps: int, *options: Any) -> HOITrainer:
 
 
 def _step_seconds(trainer: HOITrainer) -> tuple[float, float]:
-    """For each sample: the whole step, and the wait for its data. The first step warms up."""
-    trainer.train()
+    """For each sample of a finished run, warm-up aside: the step, and the wait for its data."""
     size = trainer.cfg.SOLVER.IMS_PER_BATCH
     steps = [value for value, _ in trainer.storage.history("time").values()]
     waits = [value for value, _ in trainer.storage.history("data_time").values()][-len(steps) :]
@@ -37,18 +36,23 @@ def _step_seconds(trainer: HOITrainer) -> tuple[float, float]:
 def run(data: Path) -> Iterator[Row]:
     register_hoi_dataset("photos", data / "vcoco-mini/train.json", data / "vcoco-mini/images")
     with TemporaryDirectory() as folder:
-        cached, waiting = _step_seconds(_trainer("hico_edge_gat.yaml", folder, 40))
+        repeats = HICO_SAMPLES / len(get_annotations("photos").records)
+        one_epoch = "SOLVER.EPOCHS", 1, "DATASETS.TRAIN_REPEATS", [repeats]
+        edge = _trainer("hico_edge_gat.yaml", folder, 0, *one_epoch)
+        epoch = seconds(edge.train)
+        cached, waiting = _step_seconds(edge)
         options = "DATALOADER.CACHE_FROZEN", False, "SOLVER.IMS_PER_BATCH", 8
-        uncached, _ = _step_seconds(_trainer("hico_edge_gat.yaml", folder, 6, *options))
+        plain = _trainer("hico_edge_gat.yaml", folder, 6, *options)
+        plain.train()
+        uncached, _ = _step_seconds(plain)
         yield row("Edge model, training from the cache", 1000 * cached, "ms/sample")
         yield row("Share of that spent waiting for data", 100 * waiting / cached, "%")
         yield row("Against training without the cache", uncached / cached, "x", "20")
-        yield row(
-            f"At that rate, an epoch of {HICO_SAMPLES:,}", HICO_SAMPLES * cached / 60, "min", "< 10"
-        )
+        yield row(f"An epoch of {edge.stream.epoch_length:,} samples", epoch / 60, "min", "< 10")
 
         options = "SOLVER.IMS_PER_BATCH", 1, "DATALOADER.NUM_WORKERS", 0  # type: ignore[assignment]
         paper = _trainer("hico_gat.yaml", folder, 5, *options)
+        paper.train()
         step, loading = _step_seconds(paper)
         yield row("Paper's model, joint training at 600 pixels", step, "s/sample")
         yield row("Loading its photo", 1000 * loading, "ms/sample")
