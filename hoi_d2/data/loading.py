@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from detectron2.data import DatasetCatalog
+from detectron2.data import DatasetCatalog, get_detection_dataset_dicts
 from torch.utils.data import Dataset
 
 from hoi_d2.data.catalog import get_annotations
@@ -73,6 +73,19 @@ def load_entries(
         for entry in entries:
             entry["simulate"] = simulate
     return entries
+
+
+def load_detection_entries(name: str, *, training: bool) -> list[Sample]:
+    """The dicts of any Detectron2 data set, such as COCO, for a plain detector."""
+    if name not in DatasetCatalog:
+        raise HOIError(f"No data set is named {name!r}. Register it in DatasetCatalog.")
+    try:
+        return get_detection_dataset_dicts(name, filter_empty=training)
+    except FileNotFoundError as error:
+        raise HOIError(
+            f"The data set {name} needs {error.filename}. Set DETECTRON2_DATASETS to the folder "
+            "that holds the data sets; datasets/README.md says where to get them."
+        ) from error
 
 
 class TrainingStream(Dataset):

@@ -96,7 +96,10 @@ def _check_room(images: int, bytes_each: int) -> None:
     needed = images * bytes_each
     folder = cache_dir() / "features"
     logger.info(
-        "Storing frozen outputs for %d images in %s: about %.2f GB", images, folder, needed / 1e9
+        "Storing frozen outputs for %d images in %s: about %s",
+        images,
+        folder,
+        tqdm.format_sizeof(needed, "B"),
     )
     if needed > (free := shutil.disk_usage(folder).free):
         raise HOIError(

@@ -52,11 +52,14 @@ def find_model(name: PathLike) -> Path:
     """The folder of a shipped model, a training run or a hub repository."""
     # A shipped name wins: `hico` and `vcoco` are also what people call their data folders.
     source = str(MODEL_ZOO / name if name in SHIPPED_MODELS else name)
-    if not Path(source).is_dir() and (source.count("/") != 1 or Path(source).parent.is_dir()):
+    is_on_hub = source.count("/") == 1 and not Path(source).parent.is_dir()
+    if not is_on_hub and not Path(source, FORMAT_FILE).is_file():
         raise HOIError(
             f"There is no model {source!r}. Give {' or '.join(SHIPPED_MODELS)}, the output folder "
-            "of a training run, or a hub repository as owner/name."
+            f"of a training run (it has a {FORMAT_FILE}), or a hub repository as owner/name."
         )
+    if not is_on_hub and not Path(source, WEIGHTS_FILE).exists():
+        raise HOIError(f"{source} has no {WEIGHTS_FILE}. Finish its training with --resume.")
     marker = fetch(source, FORMAT_FILE)
     try:
         version = int(json.loads(marker.read_bytes())["version"])

@@ -15,7 +15,7 @@ from hoi_d2.engine.configuration import load_config
 from hoi_d2.engine.launch import launch
 from hoi_d2.engine.testing import Results, TestSet, evaluate_all
 from hoi_d2.engine.trainer import HOITrainer
-from hoi_d2.errors import plain_errors
+from hoi_d2.errors import HOIError, plain_errors
 from hoi_d2.modeling.hub import WEIGHTS_FILE
 
 
@@ -56,6 +56,8 @@ def run(args: argparse.Namespace) -> Results:
         own = finished if finished.exists() else last_checkpoint(cfg.OUTPUT_DIR)
         if own and (args.resume or not cfg.MODEL.WEIGHTS):
             cfg.MODEL.WEIGHTS = str(own)
+        elif not cfg.MODEL.WEIGHTS:
+            raise HOIError(f"{cfg.OUTPUT_DIR} has no model yet. Train it, or set MODEL.WEIGHTS.")
         model = load_trained_model(cfg)
         results = evaluate_all({name: TestSet(cfg, model, name) for name in cfg.DATASETS.TEST})
     else:

@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from detectron2.config import CfgNode
-from detectron2.data import build_detection_test_loader
+from detectron2.data import DatasetMapper, build_detection_test_loader
 from detectron2.evaluation import COCOEvaluator, DatasetEvaluator, inference_on_dataset
 from detectron2.utils import comm
 from torch import nn
 from torch.utils.data import DataLoader
 
-from hoi_d2.data.loading import Mapped, load_entries, raise_errors
+from hoi_d2.data.loading import Mapped, load_detection_entries, load_entries, raise_errors
 from hoi_d2.engine.caching import build_mapper
 from hoi_d2.evaluation.evaluator import HOIEvaluator
 from hoi_d2.modeling import HOIRCNN
@@ -31,7 +31,11 @@ class TestSet:
         output_dir = Path(cfg.OUTPUT_DIR, "inference", name)
         self.evaluator: DatasetEvaluator
         if not isinstance(model, HOIRCNN):
-            self.loader = build_detection_test_loader(cfg, name)
+            self.loader = build_detection_test_loader(
+                load_detection_entries(name, training=False),
+                mapper=DatasetMapper(cfg, False),
+                num_workers=cfg.DATALOADER.NUM_WORKERS,
+            )
             self.evaluator = COCOEvaluator(name, output_dir=str(output_dir))
             return
         boxes_only = name in cfg.DATASETS.BOXES_ONLY

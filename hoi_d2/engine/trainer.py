@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 from detectron2.config import CfgNode
-from detectron2.data import DatasetMapper, get_detection_dataset_dicts
+from detectron2.data import DatasetMapper
 from detectron2.engine import TrainerBase, default_writers, hooks
 from detectron2.evaluation.testing import flatten_results_dict
 from detectron2.utils import comm
@@ -21,7 +21,13 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader
 
 from hoi_d2.data.catalog import get_annotations
-from hoi_d2.data.loading import TrainingStream, batch_positions, load_entries, raise_errors
+from hoi_d2.data.loading import (
+    TrainingStream,
+    batch_positions,
+    load_detection_entries,
+    load_entries,
+    raise_errors,
+)
 from hoi_d2.data.mapper import Sample
 from hoi_d2.engine.building import build_fresh_model, resolved
 from hoi_d2.engine.caching import build_mapper
@@ -116,7 +122,7 @@ class HOITrainer(TrainerBase):
         if len(repeats) != len(names):
             raise HOIError("DATASETS.TRAIN_REPEATS needs one number for each of DATASETS.TRAIN.")
         if not isinstance(model, HOIRCNN):
-            datasets = [get_detection_dataset_dicts(name) for name in names]
+            datasets = [load_detection_entries(name, training=True) for name in names]
             return TrainingStream(datasets, repeats, DatasetMapper(cfg, True), self.seed)
         datasets = [
             load_entries(

@@ -73,16 +73,17 @@ class Alignment:
         """
         excused_keys = {action.key for action in excused}
         unknown: dict[str, str] = {}
-        tables: dict[Vocabulary, tuple[np.ndarray, np.ndarray]] = {}
+        tables: dict[Vocabulary, tuple[np.ndarray, ...]] = {}
         any_known = False
         for photo, record in enumerate(self.found):
             own = record.vocabulary
             if own not in tables:
                 classes, actions = own.ids_in(vocabulary)
                 allowed = np.array([action.key in excused_keys for action in own.actions], bool)
-                tables[own] = (actions < 0) & ~allowed, np.append((classes < 0) & objects, False)
-            bad_action, bad_class = tables[own]
-            any_known = any_known or not bad_action[record.actions].all()
+                bad_classes = np.append((classes < 0) & objects, False)
+                tables[own] = actions >= 0, (actions < 0) & ~allowed, bad_classes
+            known_action, bad_action, bad_class = tables[own]
+            any_known = any_known or known_action[record.actions].any()
             for kind, bad, names in (
                 ("verb", bad_action, own.actions),
                 ("object", bad_class, own.objects),

@@ -1,6 +1,7 @@
 """The files of pretrained networks, from a folder or the Hugging Face hub."""
 
 import json
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -20,16 +21,22 @@ def fetch(source: str, file_name: str) -> Path:
         if not (path := Path(source, file_name)).is_file():
             raise HOIError(f"The folder {source} has no {file_name}.")
         return path
+    # Without a network, the client would log each of its retries before our one message.
+    retries = logging.getLogger("huggingface_hub.utils._http")
+    level = retries.level
+    retries.setLevel(logging.ERROR)
     try:
         cached = try_to_load_from_cache(source, file_name)
         return Path(cached if isinstance(cached, str) else hf_hub_download(source, file_name))
     except (OSError, ValueError) as error:
-        reason = str(error).strip().splitlines()[0]
+        reason = str(error.__cause__ or error).strip().partition("\n")[0]
         raise HOIError(
             f"{source!r} is not a folder, and its {file_name} could not be downloaded from the "
             f"Hugging Face hub ({reason}). Check the name. The first use needs a network "
             "connection; later runs work offline."
         ) from error
+    finally:
+        retries.setLevel(level)
 
 
 def fetch_json(source: str, file_name: str) -> dict[str, Any]:

@@ -12,6 +12,7 @@ import pytest
 import tiny
 import torch
 from detectron2.data import DatasetCatalog
+from detectron2.data.datasets import convert_to_coco_json, register_coco_instances
 from PIL import Image
 from safetensors.torch import load_file, save_file
 
@@ -264,6 +265,30 @@ def test_a_plain_detector_pretrains_for_the_papers_model(tmp_path):
     key = "roi_heads.box_predictor.cls_score.weight"
     pretrained = read_checkpoint(str(weights))["model"][key]
     assert torch.equal(trainer.model.state_dict()[f"box_source.{key}"], pretrained)
+
+
+def test_a_plain_detector_is_scored_on_coco_data_and_missing_data_is_explained(tmp_path):
+    def trainer(train, test):
+        options = (
+            "MODEL.ROI_HEADS.NUM_CLASSES",
+            3,
+            "DATASETS.TRAIN",
+            [train],
+            "DATASETS.TEST",
+            [test],
+        )
+        options += "SOLVER.BASE_LR", 0.001
+        file = "coco_faster_rcnn_vgg16.yaml"
+        return HOITrainer(tiny.paper_config(*in_folder(tmp_path / "run", 1), *options, file=file))
+
+    register_coco_instances("absent_coco", {}, tmp_path / "absent.json", tmp_path)
+    with pytest.raises(HOIError, match=r"absent\.json\. Set DETECTRON2_DATASETS"):
+        trainer("absent_coco", "tiny_val")
+    with pytest.raises(HOIError, match="No data set is named 'typo'"):
+        trainer("tiny_train", "typo")
+    convert_to_coco_json("tiny_val", str(tmp_path / "val.json"))
+    register_coco_instances("tiny_coco", {}, tmp_path / "val.json", "/")
+    assert 0 <= trainer("tiny_train", "tiny_coco").train()["bbox"]["AP"] <= 100
 
 
 def test_training_and_evaluation_on_a_folder_in_hico_dets_layout(real_data, tmp_path, monkeypatch):

@@ -4,6 +4,9 @@ import json
 import os
 import pickle
 import shutil
+import socket
+import subprocess
+import sys
 
 import pytest
 import tiny
@@ -156,3 +159,30 @@ def test_a_model_loads_from_a_downloaded_hub_repository(folder, tmp_path, monkey
     assert HOIPredictor.from_pretrained("someone/toy").vocabulary.find_action("lift") is not None
     with pytest.raises(HOIError, match="first use needs a network"):
         HOIPredictor.from_pretrained("someone/other")
+
+
+def test_a_folder_that_holds_no_finished_model_is_explained(folder):
+    (folder / "model.safetensors").unlink()
+    with pytest.raises(HOIError, match="--resume"):
+        HOIPredictor.from_pretrained(folder)
+    (folder / "format.json").unlink()
+    with pytest.raises(HOIError, match="output folder of a training run"):
+        HOIPredictor.from_pretrained(folder)
+
+
+def test_a_first_use_without_a_network_gets_one_message(tmp_path):
+    (tmp_path / "a.jpg").touch()
+    script = "import time; time.sleep = lambda _: None; from hoi_d2.cli import main; main()"
+    # A port that is ours, and on which nothing listens.
+    with socket.create_server(("127.0.0.1", 0)) as closed:
+        hub = f"http://127.0.0.1:{closed.getsockname()[1]}"
+    done = subprocess.run(
+        [sys.executable, "-c", script, "predict", "a.jpg"],
+        env={"HF_HOME": str(tmp_path), "HF_ENDPOINT": hub, "PATH": os.environ["PATH"]},
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+    )
+    (message,) = done.stderr.splitlines()
+    assert done.returncode == 1
+    assert "Connection refused" in message and "first use needs a network" in message

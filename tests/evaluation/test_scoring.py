@@ -182,6 +182,12 @@ def test_a_verb_that_own_labels_lack_is_named(score):
         score([line("1.jpg", HOLD)], [line("1.jpg", (*CLIMB, 0.9))])
 
 
+def test_hico_dets_verbs_do_not_score_zero_on_vcoco_just_because_both_can_run(score):
+    truth = [line("1.jpg", (ANNA, "hold/obj", "cup", CUP))]
+    with pytest.raises(HOIError, match="No verb is shared"):
+        score(truth, [line("1.jpg", (*HOLD, 0.5), (BEN, "run", "horse", LADDER, 0.9))])
+
+
 def test_boxes_in_another_convention_are_named(score):
     evaluation = score([line("1.jpg", HOLD)], [line("1.jpg", (*HOLD[:3], [30, 40, 20, 20], 0.5))])
     assert "p.jsonl: 1.jpg: a box ends before it starts" in evaluation.notes[0]
