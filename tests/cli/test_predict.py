@@ -180,6 +180,19 @@ def test_a_stopped_run_resumes_to_the_same_files(monkeypatch):
     assert contents("output/predict") == contents("whole")
 
 
+def test_lines_reach_the_disk_as_the_run_goes(monkeypatch):
+    save(*(f"in/{number:02}.png" for number in range(20)), pixels=paint({}))
+    answer, on_disk = RectanglePredictor.__call__, []
+
+    def watched(self, image, **options):
+        on_disk.append(len(lines()))
+        return answer(self, image, **options)
+
+    monkeypatch.setattr(RectanglePredictor, "__call__", watched)
+    predict("in")
+    assert on_disk[-1] >= 10
+
+
 def test_photos_are_let_go_as_the_run_goes(monkeypatch):
     save(*(f"in/{number:02}.png" for number in range(60)))
     boxes = [{"box": [1, 2, 30, 40], "label": "person"}]

@@ -180,6 +180,14 @@ def test_a_run_that_stops_after_any_of_its_writes_resumes(networks, tmp_path, mo
         assert run(tmp_path / str(last)) == expected
 
 
+def test_a_run_without_a_seed_resumes_with_the_one_that_it_drew(networks, tmp_path):
+    cfg = tiny.edge_config(networks, *in_folder(tmp_path, 1), "SEED", -1, "DATASETS.TEST", [])
+    first = HOITrainer(cfg)
+    first.train()
+    assert HOITrainer(cfg, resume=True).stream.seed == first.stream.seed
+    assert HOITrainer(cfg, overwrite=True).stream.seed != first.stream.seed
+
+
 def test_a_resumed_run_keeps_its_best_weights_over_worse_ones(networks, tmp_path, monkeypatch):
     scores = iter([50.0, 10.0])
     monkeypatch.setattr("hoi_d2.HOIEvaluator.evaluate", lambda _: {"pairs": {"map": next(scores)}})

@@ -107,16 +107,16 @@ def test_upts_missing_keys_are_detections_as_in_the_official_code(vcoco, tmp_pat
     assert sorted(record.scores) == [0] * 50 + [0.5]
 
 
-def test_a_pickle_runs_no_code(vcoco, tmp_path):
+def test_a_pickle_runs_no_code(hico, tmp_path):
     class MakesFolder:
         def __reduce__(self):
             return os.mkdir, (str(tmp_path / "ran"),)
 
     with pytest.raises(HOIError, match=r"p\.pkl: it asks for .*mkdir"):
-        from_pickle([MakesFolder()], vcoco, tmp_path)
+        from_pickle([MakesFolder()], hico, tmp_path)
     assert not (tmp_path / "ran").exists()
     with pytest.raises(HOIError, match="not of numbers"):
-        from_pickle([np.array([None])], vcoco, tmp_path)
+        from_pickle([np.array([None])], hico, tmp_path)
 
 
 @pytest.mark.parametrize(
