@@ -23,6 +23,8 @@ BASELINE_STRIDE = 8  # The slow paths see an even sample of the photos.
 @torch.inference_mode()
 def baseline_seconds(photos: list[Path], device: torch.device) -> float:
     """For each photo: the stock model and its own image processor, in eager float32."""
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
     folder = fetch_folder("facebook/detr-resnet-50", "preprocessor_config.json")
     processor = transformers.AutoImageProcessor.from_pretrained(folder)
     model = transformers.AutoModelForObjectDetection.from_pretrained(folder).eval().to(device)
@@ -41,7 +43,6 @@ def run(data: Path) -> Iterator[Row]:
     predictor = HOIPredictor.from_pretrained("hico")
     predictor(photos[:2])
     baseline = baseline_seconds(sample, predictor.model.device)
-    yield row("Baseline: stock DETR-R50 alone", 1000 * baseline, "ms/photo")
 
     with TemporaryDirectory() as scratch:
         command = partial(run_command, "predict", "--overwrite", "--output", Path(scratch, "out"))
@@ -50,6 +51,9 @@ def run(data: Path) -> Iterator[Row]:
         plain, peak = command(folder, "--no-overlay")
         drawn, _ = command(folder)
         exact = [command(folder, "--exact")[0], command(photos[0], "--exact")[0]]
+    # The baseline's time wanders with the cost of fresh memory, so its better turn counts.
+    baseline = min(baseline, baseline_seconds(sample, predictor.model.device))
+    yield row("Baseline: stock DETR-R50 alone", 1000 * baseline, "ms/photo")
     per_photo = (drawn - single) / (PHOTOS - 1)
     yield row(f"`predict` on {PHOTOS} photos, start-up aside", 1000 * per_photo, "ms/photo")
     yield row("Its throughput against the baseline", baseline / per_photo, "x", "10")
