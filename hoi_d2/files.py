@@ -7,7 +7,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from filelock import FileLock, Timeout
 from platformdirs import user_cache_path
+
+from hoi_d2.errors import HOIError
 
 PathLike = str | os.PathLike[str]
 
@@ -25,6 +28,18 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+@contextmanager
+def locked_folder(folder: Path, lock_name: str) -> Iterator[None]:
+    """Create the folder, and keep other runs out of it. A killed run leaves no lock."""
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(folder / lock_name).acquire(timeout=0)
+    except Timeout:
+        raise HOIError(f"Another run is writing to {folder}. Choose another folder.") from None
+    with lock:
+        yield
 
 
 def cache_dir() -> Path:

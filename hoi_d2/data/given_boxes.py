@@ -4,6 +4,7 @@ import numpy as np
 
 from hoi_d2.errors import HOIError
 from hoi_d2.structures import HOIRecord, Vocabulary
+from hoi_d2.structures.boxes import check_corners
 
 MAX_GIVEN_BOXES = 400  # Pairs grow with the square of this.
 
@@ -15,11 +16,10 @@ def boxes_for_model(given: HOIRecord, vocabulary: Vocabulary) -> HOIRecord:
         raise HOIError(
             f"{where} has {len(given.boxes)} boxes, over the limit of {MAX_GIVEN_BOXES}."
         )
-    if len(rows := np.flatnonzero((given.boxes[:, 2:] < given.boxes[:, :2]).any(axis=1))):
-        raise HOIError(
-            f"{where} has the box {given.boxes[rows[0]].tolist()}, which ends before it starts. "
-            "Boxes are x1, y1, x2, y2, not x, y, width, height."
-        )
+    try:
+        check_corners(given.boxes)
+    except HOIError as problem:
+        raise HOIError(f"{where}: {problem}.") from None
     scores = given.box_scores
     if scores is not None and len(wrong := scores[(scores < 0) | (scores > 1)]):
         raise HOIError(f"{where} has a box with the score {wrong[0]:g}. Scores lie in 0..1.")

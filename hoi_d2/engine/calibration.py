@@ -37,7 +37,7 @@ def fit_calibration(evaluation: Evaluation) -> tuple[float, float]:
     return float(slope), float(offset)
 
 
-def calibrate(trainer: HOITrainer) -> Evaluation:
+def calibrate(trainer: HOITrainer) -> None:
     """Calibrate the weights that a finished run kept, on its first test set."""
     model, folder = cast(HOIRCNN, trainer.model), trainer.cfg.OUTPUT_DIR
     test_set: Any = next(iter(trainer.test_sets.values()))
@@ -47,4 +47,3 @@ def calibrate(trainer: HOITrainer) -> Evaluation:
     model.roi_heads.calibration.copy_(torch.tensor(fit_calibration(test_set.evaluator.evaluation)))
     save_weights(folder, model)
     test_set.evaluate()
-    return test_set.evaluator.evaluation

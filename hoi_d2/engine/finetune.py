@@ -3,10 +3,11 @@
 import math
 from dataclasses import dataclass
 from importlib.resources import files
+from typing import Any
 
 from detectron2.config import CfgNode
 from detectron2.data import DatasetCatalog
-from detectron2.engine import HookBase
+from detectron2.engine import CallbackHook, HookBase
 from tqdm import tqdm
 
 from hoi_d2.data.annotations import Annotations
@@ -14,10 +15,11 @@ from hoi_d2.data.catalog import register_hoi_dataset
 from hoi_d2.data.splitting import split_annotations
 from hoi_d2.engine.calibration import calibrate
 from hoi_d2.engine.model_folder import model_config
-from hoi_d2.engine.trainer import HOITrainer, UnfindableObjects
+from hoi_d2.engine.trainer import HOITrainer
 from hoi_d2.errors import HOIError
 from hoi_d2.evaluation import Evaluation
 from hoi_d2.files import PathLike
+from hoi_d2.modeling.box_sources import TransformersDetector
 
 RECIPES = files("hoi_d2") / "model_zoo/recipes"
 TRAINING_SET, VALIDATION_SET = "own_training", "own_validation"
@@ -48,23 +50,30 @@ class FineTuning:
         """Leave the best weights, calibrated, in `output`. Returns their held-out results."""
         parts = split_annotations(self.annotations, self.validation_share, self.seed)
         cfg = self._config(len(parts[0].records))
+        self._check_objects(cfg)
         for name, part in zip((TRAINING_SET, VALIDATION_SET), parts, strict=True):
             if name in DatasetCatalog:
                 DatasetCatalog.remove(name)
             register_hoi_dataset(name, part, self.images)
-        try:
-            trainer = HOITrainer(cfg, resume=resume, overwrite=overwrite)
-        except UnfindableObjects as error:
+        trainer = HOITrainer(cfg, resume=resume, overwrite=overwrite)
+        # As a hook, calibration runs while the trainer still holds the output folder.
+        trainer.register_hooks([_ProgressBar(), CallbackHook(after_train=calibrate)])
+        trainer.train()
+        evaluator: Any = trainer.test_sets[VALIDATION_SET].evaluator
+        return evaluator.evaluation
+
+    def _check_objects(self, cfg: CfgNode) -> None:
+        if cfg.MODEL.HOI.BOXES.NAME != "TransformersDetector":
+            return
+        detector = TransformersDetector(cfg, self.annotations.vocabulary, None)
+        if unfindable := detector.unfindable(self.annotations.records):
             raise HOIError(
-                f"The detector {cfg.MODEL.HOI.BOXES.SOURCE} cannot find: {error.names}. "
+                f"The detector {cfg.MODEL.HOI.BOXES.SOURCE} cannot find: {', '.join(unfindable)}. "
                 "Rename them to COCO's class names, or choose one of:\n"
                 "  --detector train     learn a detector from your boxes (slow without a GPU)\n"
                 "  --detector NAME|DIR  your own transformers detector\n"
                 "  --detector given     no detector; you pass --boxes when you predict"
-            ) from error
-        trainer.register_hooks([_ProgressBar()])
-        trainer.train()
-        return calibrate(trainer)
+            )
 
     def _config(self, num_photos: int) -> CfgNode:
         cfg = model_config(self.model)

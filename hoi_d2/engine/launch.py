@@ -61,6 +61,21 @@ def launch(
     return None
 
 
+def in_main_process(function: Callable[[], Any]) -> Any:
+    """Call `function` in the main process alone. Every process gets its result, or its error."""
+    outcome = None
+    if comm.is_main_process():
+        try:
+            outcome = function()
+        except (HOIError, OSError) as error:
+            outcome = error
+    # Had the main process left alone, the others would fail obscurely at their next exchange.
+    outcome = comm.all_gather(outcome)[0]
+    if isinstance(outcome, Exception):
+        raise outcome
+    return outcome
+
+
 def _spawned(local_rank: int, local_size: int, *rest: Any) -> None:
     if "OMP_NUM_THREADS" not in os.environ:
         os.environ["OMP_NUM_THREADS"] = str(max(torch.get_num_threads() // local_size, 1))

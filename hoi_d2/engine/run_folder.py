@@ -4,16 +4,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from hoi_d2.engine.checkpoints import FINAL, POINTER, last_checkpoint, periodic_checkpoints
 from hoi_d2.engine.model_folder import CONFIG_FILE, FORMAT_FILE
 from hoi_d2.errors import HOIError
-from hoi_d2.files import PathLike
+from hoi_d2.files import PathLike, locked_folder
 from hoi_d2.modeling.hub import WEIGHTS_FILE
-
-# The loader workers of a killed run hold its lock for a few seconds more.
-LOCK_PATIENCE = 10.0
 
 
 class RunFolder:
@@ -58,16 +53,10 @@ class RunFolder:
     @contextmanager
     def opened(self) -> Iterator[None]:
         """Keep other runs out, and remove what is to be overwritten."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        taken = HOIError(f"Another run is using {self.path}. Choose another output folder.")
-        try:
-            lock = FileLock(self.path / ".train.lock").acquire(timeout=LOCK_PATIENCE)
-        except Timeout:
-            raise taken from None
-        with lock:
+        with locked_folder(self.path, ".train.lock"):
             # Filling the feature cache can take hours, in which another run may have come and gone.
             if self._work() != self._earlier:
-                raise taken
+                raise HOIError(f"Another run has written to {self.path}. Choose another folder.")
             replaced = [] if self.checkpoint else [*self._earlier, self.path / "metrics.json"]
             for file in [*self.path.glob(".partial-*"), *replaced]:
                 file.unlink(missing_ok=True)

@@ -40,7 +40,7 @@ def _check_path(model: nn.Module, path: str) -> None:
     part = model
     for name in path.split("."):
         if not hasattr(part, name):
-            parts = ", ".join(child for child, _ in part.named_children()) or "none"
+            parts = ", ".join(getattr(part, "_modules", ())) or "none"
             raise HOIError(
                 f"SOLVER.LR_FACTORS names {path}, but {type(part).__name__} has no {name!r}. "
                 f"Its parts are: {parts}."

@@ -33,6 +33,7 @@ from hoi_d2.engine.building import build_fresh_model, resolved
 from hoi_d2.engine.caching import build_mapper
 from hoi_d2.engine.checkpoints import CheckpointHook
 from hoi_d2.engine.fingerprint import run_fingerprint
+from hoi_d2.engine.launch import in_main_process
 from hoi_d2.engine.model_folder import describe_model, save_weights
 from hoi_d2.engine.run_folder import RunFolder
 from hoi_d2.engine.solver import Schedule, build_optimizer
@@ -45,18 +46,6 @@ from hoi_d2.modeling import HOIRCNN
 logger = logging.getLogger(__name__)
 
 LOG_PERIOD = 20
-
-
-class UnfindableObjects(HOIError):
-    """The labels have objects that the frozen detector has no class for."""
-
-    def __init__(self, names: list[str]) -> None:
-        self.names = ", ".join(names)
-        super().__init__(
-            f"The detector does not know {self.names}, so the model could never find them. Choose "
-            "another MODEL.HOI.BOXES.SOURCE, or set MODEL.HOI.BOXES.NAME to FasterRCNN to train a "
-            "detector or to GivenBoxes."
-        )
 
 
 class HOITrainer(TrainerBase):
@@ -85,6 +74,9 @@ class HOITrainer(TrainerBase):
 
         self.seed = cfg.SEED if cfg.SEED >= 0 else comm.all_gather(secrets.randbits(31))[0]
         torch.manual_seed(self.seed)
+        # This stops MKL from choosing its own thread counts. Filling the cache does so too, and a
+        # resumed run, which finds the cache full, must add up in the same order.
+        torch.set_num_threads(torch.get_num_threads())
         self.model = build_fresh_model(cfg, training=True)
         self.optimizer = build_optimizer(cfg, self.model)
         self.fingerprint: dict[str, str] = {}
@@ -131,8 +123,12 @@ class HOITrainer(TrainerBase):
             for name in names
         ]
         entries = [entry for dataset in datasets for entry in dataset]
-        if unfindable := set(model.box_source.unknown_objects) & _objects_in_use(entries):
-            raise UnfindableObjects(sorted(unfindable))
+        if unfindable := model.box_source.unfindable([entry["hoi"] for entry in entries]):
+            raise HOIError(
+                f"The detector does not know {', '.join(unfindable)}, so the model could "
+                "never find them. Choose another MODEL.HOI.BOXES.SOURCE, or set "
+                "MODEL.HOI.BOXES.NAME to FasterRCNN to train a detector or to GivenBoxes."
+            )
         mapper = build_mapper(cfg, model, entries, training=True, store=cfg.DATALOADER.CACHE_FROZEN)
         return TrainingStream(datasets, repeats, mapper, self.seed)
 
@@ -164,8 +160,8 @@ class HOITrainer(TrainerBase):
     def train(self) -> Results:
         """Returns the last evaluation."""
         with ExitStack() as stack:
+            in_main_process(lambda: stack.enter_context(self.folder.opened()))
             if comm.is_main_process():
-                stack.enter_context(self.folder.opened())
                 describe_model(self.cfg.OUTPUT_DIR, self.cfg, self.model)
                 writers = default_writers(self.cfg.OUTPUT_DIR, self.max_iter)
                 period = max(LOG_PERIOD, self.max_iter // 500)
@@ -258,9 +254,3 @@ class HOITrainer(TrainerBase):
         self.seed, self.best_score = state_dict["seed"], state_dict["best_score"]
         self.fingerprint = state_dict["fingerprint"]
         self.start_iter = state_dict["iteration"] + 1
-
-
-def _objects_in_use(entries: list[Sample]) -> set[str]:
-    records = [entry["hoi"] for entry in entries]
-    classes = np.unique(np.concatenate([record.object_classes for record in records]))
-    return {records[0].vocabulary.objects[index] for index in classes if index >= 0}

@@ -54,6 +54,13 @@ class BoxSource(Stage):
         ]
         self.register_buffer("label_classes", torch.tensor(classes), persistent=False)
 
+    def unfindable(self, records: Sequence[HOIRecord]) -> list[str]:
+        """The objects that the records' interactions have, and this source has no class for."""
+        used = {
+            r.vocabulary.objects[c] for r in records for c in r.object_classes.tolist() if c >= 0
+        }
+        return [name for name in self.unknown_objects if name in used]
+
     def losses(self, photos: Photos, targets: Sequence[HOIRecord]) -> dict[str, Tensor]:
         """The losses of a source that trains."""
         return {}

@@ -113,12 +113,13 @@ class Job:
         # These import torch, which the checks in the constructor should not wait for.
         from detectron2.utils import comm
 
+        from hoi_d2.engine.launch import in_main_process
         from hoi_d2.predict.photos import predict_photos
 
         summary = Summary()
         with ExitStack() as stack:
-            done = stack.enter_context(self._output.opened()) if comm.is_main_process() else None
-            sources = self._remaining(comm.all_gather(done)[0], summary)
+            done = in_main_process(lambda: stack.enter_context(self._output.opened()))
+            sources = self._remaining(done, summary)
             photos = [source for source in sources if not source.is_video]
             own = predict_photos(
                 predictor,

@@ -11,10 +11,9 @@ from pathlib import Path, PurePosixPath
 from typing import Any, Self
 
 import msgspec
-from filelock import FileLock, Timeout
 
 from hoi_d2.errors import HOIError
-from hoi_d2.files import atomic_path
+from hoi_d2.files import atomic_path, locked_folder
 
 _DEFAULT = "output/predict"
 _STATE = ".predict.json"
@@ -93,12 +92,7 @@ class OutputFolder:
     @contextmanager
     def opened(self) -> Iterator[set[str]]:
         """Take the folder for this run, and yield the names that are done already."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = FileLock(self.path / ".predict.lock").acquire(timeout=0)
-        except Timeout:
-            raise HOIError(f"Another run is writing to {self.path}. Change --output.") from None
-        with lock:
+        with locked_folder(self.path, ".predict.lock"):
             self.check()
             if self._resume and self._results():
                 done = self._recover()

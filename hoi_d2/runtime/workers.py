@@ -12,6 +12,7 @@ WORKERS = 2
 GPU_BATCH_SIZE = 16
 
 _this_thread = threading.local()
+_setting_threads = threading.Lock()
 
 
 def default_batch_size(device: torch.device) -> int:
@@ -35,17 +36,22 @@ def side_by_side(
     An `ordered_map` whose workers divide PyTorch's threads among them. That is faster than giving
     each all the cores, since no thread waits for another at the end of a layer.
     """
-    threads = torch.get_num_threads()
-    share = math.ceil(threads / workers)
+    share = math.ceil(torch.get_num_threads() / workers)
 
     def work(batch: Item) -> Result:
-        _this_thread.workers = workers
-        if torch.get_num_threads() != share:
-            torch.set_num_threads(share)
+        if not hasattr(_this_thread, "workers"):
+            _this_thread.workers = workers
+            _limit_this_thread(share)
         return function(batch)
 
-    try:
-        yield from ordered_map(work, batches, workers)
-    finally:
-        # A worker's setting holds for itself, but also for every thread that starts later.
-        torch.set_num_threads(threads)
+    return ordered_map(work, batches, workers)
+
+
+def _limit_this_thread(count: int) -> None:
+    with _setting_threads:
+        default = torch.get_num_threads()
+        torch.set_num_threads(count)
+        # That also became the default of threads yet to start. Only another thread can undo this.
+        undo = threading.Thread(target=torch.set_num_threads, args=[default])
+        undo.start()
+        undo.join()

@@ -2,9 +2,20 @@
 
 import numpy as np
 
+from hoi_d2.errors import HOIError
+
 # What to add to an inclusive box to make it continuous.
 FROM_ONE_BASED = np.array([-1.0, -1.0, 0.0, 0.0])
 FROM_ZERO_BASED = np.array([0.0, 0.0, 1.0, 1.0])
+
+
+def check_corners(boxes: np.ndarray) -> None:
+    """Refuse (N, 4) boxes that seem to be in another convention."""
+    if len(rows := np.flatnonzero((boxes[:, 2:] < boxes[:, :2]).any(axis=1))):
+        raise HOIError(
+            f"box {rows[0]} is {boxes[rows[0]].tolist()}, which ends before it starts. "
+            "Boxes are x1, y1, x2, y2, not x, y, width, height"
+        )
 
 
 def box_iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:

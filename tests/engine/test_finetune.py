@@ -15,8 +15,10 @@ from hoi_d2 import HOIError, HOIPredictor, HOITrainer
 from hoi_d2.cli import main
 from hoi_d2.data import toy
 from hoi_d2.data.annotations import Annotations
+from hoi_d2.data.formats import read_annotations
 from hoi_d2.data.splitting import split_annotations
 from hoi_d2.engine.calibration import fit_calibration
+from hoi_d2.engine.finetune import FineTuning
 from hoi_d2.evaluation import score_predictions
 
 
@@ -46,6 +48,18 @@ def test_an_unknown_object_stops_training_and_names_the_options(train, tmp_path)
     assert "cannot find: ladder" in done.output
     assert "--detector train" in done.output
     assert not (tmp_path / "my model").exists()
+
+
+def test_an_unknown_object_is_noticed_among_the_held_out_photos_too(edge_run, tmp_path):
+    labels = tiny.write_toy_data(tmp_path, 30, 7)
+    held = split_annotations(read_annotations(labels), 0.2, 0)[1].records[0].file_name
+    renamed = [
+        line.replace("ball", "ladder").replace("crate", "ladder") if f'"{held}"' in line else line
+        for line in labels.read_text().splitlines()
+    ]
+    labels.write_text("\n".join(renamed))
+    with pytest.raises(HOIError, match="cannot find: ladder"):
+        FineTuning(read_annotations(labels), tmp_path, tmp_path / "run", str(edge_run)).run()
 
 
 def test_given_boxes_train_any_names_and_the_printed_command_runs(train, tmp_path):

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import tiny
 import torch
+from filelock import FileLock
 from safetensors.torch import load_file
 
 from hoi_d2.data.formats import read_annotations, write_jsonl
@@ -97,6 +98,14 @@ def test_two_processes_train_and_evaluate_like_one(launcher, toy_data, tmp_path)
     run(command([*data, "--eval-only"], tmp_path / "run", *options))
     assert shared
     assert scores() == pytest.approx(shared, abs=1e-5)
+
+
+def test_every_process_learns_that_the_folder_is_taken(toy_data, tmp_path):
+    arguments = command([*toy_data, "--num-gpus", 2], tmp_path)
+    with FileLock(tmp_path / ".train.lock"):
+        done = subprocess.run(arguments, capture_output=True, text=True, env=LOOPBACK, timeout=300)
+    assert done.returncode == 1
+    assert "Another run" in done.stderr and "Traceback" not in done.stderr
 
 
 def test_a_mistake_gets_one_message_and_no_traceback(tmp_path):

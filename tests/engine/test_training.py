@@ -139,8 +139,7 @@ def test_a_run_never_deletes_the_weights_that_it_starts_from(edge_run, networks,
         HOITrainer(cfg, overwrite=True)
 
 
-def test_two_runs_that_start_together_cannot_share_a_folder(networks, tmp_path, monkeypatch):
-    monkeypatch.setattr("hoi_d2.engine.run_folder.LOCK_PATIENCE", 0)
+def test_two_runs_that_start_together_cannot_share_a_folder(networks, tmp_path):
     cfg = tiny.edge_config(networks, *in_folder(tmp_path))
     first, during, after = (HOITrainer(cfg) for _ in range(3))
     with first.folder.opened(), pytest.raises(HOIError, match="Another run"):
@@ -224,6 +223,7 @@ def test_resuming_refuses_other_labels_other_settings_and_a_tidied_folder(networ
         ("MODEL.BACKBONE.NAME", "vgg", "build_vgg16_backbone"),
         ("MODEL.TIMM.ARCHITECTURE", "resnet5o", "no architecture"),
         ("SOLVER.LR_FACTORS", [["backbon", 0.1]], "no 'backbon'.*: backbone, box_source"),
+        ("SOLVER.LR_FACTORS", [["roi_heads.calibration.x", 0.1]], "no 'x'"),
         ("SOLVER.CLIP_GRADIENTS.ENABLED", True, "MAX_GRAD_NORM"),
     ],
 )

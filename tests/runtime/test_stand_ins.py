@@ -58,7 +58,15 @@ def test_only_features_drop_to_bfloat16_and_only_where_the_processor_has_it(
     assert found == {"box_source": "float32", "feature_source": features}
 
     network, images = stages["feature_source"].network, photos((32, 32))
+    hints, import_model = [], converted.openvino.Core.import_model
+
+    def watched(core, blob, device, settings):
+        hints.append(settings["INFERENCE_PRECISION_HINT"])
+        return import_model(core, blob, device, settings)
+
+    monkeypatch.setattr(converted.openvino.Core, "import_model", watched)
     ((fast,),) = network(images)
+    assert hints == ["bf16" if has_bfloat16 else "f32"]
     network.stand_in = None
     ((exact,),) = network(images)
     assert (fast - exact).norm() / exact.norm() < 0.03

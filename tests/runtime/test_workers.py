@@ -46,6 +46,8 @@ def test_a_lone_photo_gets_all_threads_and_the_same_result(edge_run):
 
 
 def test_the_callers_threads_are_left_as_they_were():
-    assert {share(None) for _ in side_by_side(share, range(9), 2)} == {(1, 4)}
-    with ThreadPoolExecutor(1) as later:
-        assert later.submit(share, None).result() == (1, 4)
+    for number, _ in enumerate(side_by_side(share, range(9), 2)):
+        assert share(None) == (1, 4)
+        if number == 5:
+            with ThreadPoolExecutor(1) as meanwhile:
+                assert meanwhile.submit(share, None).result() == (1, 4)

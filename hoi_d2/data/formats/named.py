@@ -8,6 +8,7 @@ from hoi_d2.data.formats.building import NamedRecords
 from hoi_d2.data.formats.hico import hico_annotations
 from hoi_d2.errors import HOIError
 from hoi_d2.structures import HOIRecord, Vocabulary
+from hoi_d2.structures.boxes import check_corners
 
 
 def named_annotations(named: NamedRecords) -> Annotations:
@@ -38,11 +39,7 @@ def named_annotations(named: NamedRecords) -> Annotations:
 
 
 def _check(record: HOIRecord) -> None:
-    if len(rows := np.flatnonzero((record.boxes[:, 2:] < record.boxes[:, :2]).any(axis=1))):
-        raise HOIError(
-            f"box {rows[0]} is {record.boxes[rows[0]].tolist()}, which ends before it starts. "
-            "Boxes are x1, y1, x2, y2, not x, y, width, height"
-        )
+    check_corners(record.boxes)
     classes = record.classes[record.subjects]
     if len(rows := np.flatnonzero(classes != record.vocabulary.person)):
         label = record.vocabulary.objects[classes[rows[0]]]
