@@ -82,6 +82,8 @@ class OpenVINOStandIn:
             "INFERENCE_NUM_THREADS": workers * threads_each,
             "INFERENCE_PRECISION_HINT": self._float_type,
             "ENABLE_CPU_PINNING": False,
+            # Each new shape of photo adds 4 MB of kernels, and the default would keep thousands.
+            "CPU_RUNTIME_CACHE_CAPACITY": "48",
         }
         parts = self.network.digest, self.precision, library_versions(), _processor()
         path = cache_dir() / "networks" / hashlib.sha256(repr(parts).encode()).hexdigest()[:24]

@@ -1,7 +1,9 @@
 import gc
 import multiprocessing
+import resource
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -33,6 +35,20 @@ def test_a_converted_detector_agrees_at_any_size_and_converts_once(networks, mon
     network.stand_in = converted.OpenVINOStandIn(network)
     monkeypatch.setattr(network, "load", None)
     torch.testing.assert_close(network(images), expected, atol=1e-3, rtol=1e-3)
+
+
+def test_photos_of_ever_new_shapes_do_not_fill_the_memory(networks):
+    def megabytes_after(widths):
+        for width in widths:
+            network(photos((64, width)))
+        pages = int(Path("/proc/self/statm").read_text().split()[1])
+        return pages * resource.getpagesize() / 1e6
+
+    network = FrozenNetwork(str(networks / "detr"), DetectorNetwork, None)
+    network.stand_in = converted.OpenVINOStandIn(network)
+    # From wide to narrow, so that no buffer has to grow.
+    settled = megabytes_after(range(4000, 3000, -10))
+    assert megabytes_after(range(3000, 64, -10)) - settled < 30
 
 
 def test_int8_is_close_to_float32_but_not_the_same(networks, tmp_path, monkeypatch):

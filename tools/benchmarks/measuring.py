@@ -1,11 +1,9 @@
 """What the benchmarks share."""
 
-import shutil
 import subprocess
 import sys
 import time
 from collections.abc import Callable
-from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -46,10 +44,3 @@ def photos_of(data: Path, count: int) -> list[Path]:
     """Original COCO files, none of which any setting was tuned on."""
     records = read_annotations(data / "vcoco-mini/dev.json").records[:count]
     return [data / "vcoco-mini/images" / record.file_name for record in records]
-
-
-def copied_folder(folder: Path, photos: list[Path], count: int) -> Path:
-    folder.mkdir()
-    for number, path in zip(range(count), cycle(photos)):
-        shutil.copyfile(path, folder / f"{number:04d}.jpg")
-    return folder

@@ -1,5 +1,6 @@
 """Prediction against stock DETR-R50, through the command and through Python."""
 
+import shutil
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -10,7 +11,7 @@ import torch
 import transformers
 from PIL import Image
 
-from benchmarks.measuring import Row, copied_folder, photos_of, row, run_command, seconds
+from benchmarks.measuring import Row, photos_of, row, run_command, seconds
 from hoi_d2.data.images import read_photo
 from hoi_d2.engine.predictor import HOIPredictor
 from hoi_d2.modeling.hub import fetch_folder
@@ -46,7 +47,9 @@ def run(data: Path) -> Iterator[Row]:
 
     with TemporaryDirectory() as scratch:
         command = partial(run_command, "predict", "--overwrite", "--output", Path(scratch, "out"))
-        folder = copied_folder(Path(scratch, "photos"), photos, PHOTOS)
+        (folder := Path(scratch, "photos")).mkdir()
+        for path in photos:
+            shutil.copy(path, folder)
         single = sorted(command(photos[0])[0] for _ in range(3))[1]
         plain, peak = command(folder, "--no-overlay")
         drawn, _ = command(folder)
