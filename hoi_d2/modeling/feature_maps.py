@@ -26,13 +26,14 @@ class FeatureMaps:
 
     @classmethod
     def stack(cls, outputs: Sequence[StageOutput], device: torch.device) -> "FeatureMaps":
-        maps = [output["map"].to(device, non_blocking=True) for output in outputs]
+        # Stored maps are float16, which bfloat16 autocast refuses to stack.
+        maps = [output["map"].to(device, non_blocking=True).float() for output in outputs]
         filled = [(feature_map.shape[1], feature_map.shape[0]) for feature_map in maps]
         width, height = (max(sides) for sides in zip(*filled, strict=True))
         if len(set(filled)) > 1:
             maps = [F.pad(m, (0, 0, 0, width - m.shape[1], 0, height - m.shape[0])) for m in maps]
         extents = torch.stack([output["extent"] for output in outputs]).float()
-        return cls(torch.stack(maps).float(), extents.to(device), torch.tensor(filled).to(device))
+        return cls(torch.stack(maps), extents.to(device), torch.tensor(filled).to(device))
 
     @property
     def tokens(self) -> Tensor:

@@ -6,6 +6,7 @@ import os
 import resource
 import shutil
 import signal
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -88,6 +89,21 @@ def test_the_cache_gives_what_the_networks_give_without_running_them(
     cached, loaded = run("cached")
     assert not loaded
     assert [loss for loss, _ in cached] == pytest.approx([loss for loss, _ in uncached], rel=1e-2)
+
+
+@pytest.mark.parametrize("kind", ["paper", "edge", "edge from the cache"])
+def test_bfloat16_training_gives_nearly_the_losses_of_float32(kind, networks, tmp_path):
+    def losses(mixed):
+        options = [*in_folder(tmp_path / str(mixed)), "SOLVER.AMP.ENABLED", mixed]
+        options += ["DATALOADER.CACHE_FROZEN", "cache" in kind]
+        build = tiny.paper_config if kind == "paper" else partial(tiny.edge_config, networks)
+        trainer = HOITrainer(build(*options))
+        trainer.train()
+        return [loss for loss, _ in trainer.storage.history("total_loss").values()]
+
+    plain, mixed = losses(False), losses(True)
+    assert mixed != plain
+    assert mixed == pytest.approx(plain, rel=0.1)
 
 
 @pytest.mark.parametrize("change", ["photo", "weights", "normalisation", "size", "colour order"])
