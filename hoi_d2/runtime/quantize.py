@@ -16,7 +16,7 @@ from torch.nn import functional as F
 Layer = nn.Conv2d | nn.Linear
 
 # Raise this with any change to the arithmetic below: it keys the caches.
-RECIPE_VERSION = 1
+RECIPE_VERSION = 2
 # Without VNNI, sums of two products saturate at 16 bits. Seven-bit weights cannot reach that.
 WEIGHT_LIMIT = 63
 # How much of the spread between input channels moves into the weights (SmoothQuant's alpha).
@@ -101,9 +101,12 @@ class QuantizedForward:
         outputs = F.conv2d(*self._marked(cells), self.bias).permute(0, 2, 3, 1)
         return outputs.reshape(*inputs.shape[:-1], self.layer.out_features)
 
+    def round_inputs(self, inputs: Tensor) -> Tensor:
+        return torch.fake_quantize_per_tensor_affine(inputs, self.step, self.zero_point, 0, 255)
+
     def _marked(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         return (
-            torch.fake_quantize_per_tensor_affine(inputs, self.step, self.zero_point, 0, 255),
+            self.round_inputs(inputs),
             torch.fake_quantize_per_channel_affine(
                 self.weight, self.weight_steps, self.weight_zeros, 0, -127, 127
             ),
@@ -112,6 +115,14 @@ class QuantizedForward:
 
 def quantize(network: nn.Module, ranges: dict[str, Tensor]) -> None:
     """Quantise, in place, each layer that has a recorded range."""
+    from timm.models.resnet import Bottleneck
+
     for layer in _layers(network):
         if (statistics := ranges.get(layer_key(layer))) is not None:
             layer.forward = QuantizedForward(layer, statistics.float())  # type: ignore[assignment]
+    # With its shortcut rounded too, a block takes bytes, and no float32 map lies between blocks.
+    for block in network.modules():
+        if isinstance(block, Bottleneck) and isinstance(block.conv1.forward, QuantizedForward):
+            block.register_forward_pre_hook(
+                lambda block, inputs: block.conv1.forward.round_inputs(*inputs)
+            )

@@ -10,11 +10,12 @@ import pytest
 import tiny
 import torch
 from safetensors.torch import save_file
+from timm.models.resnet import Bottleneck
 
 from hoi_d2 import HOIPredictor
 from hoi_d2.data import toy
 from hoi_d2.modeling.frozen import FrozenNetwork
-from hoi_d2.modeling.networks import DetectorNetwork, SiglipNetwork
+from hoi_d2.modeling.networks import DetectorNetwork, SiglipNetwork, TimmNetwork
 from hoi_d2.runtime import converted, quantize
 from hoi_d2.runtime.stand_ins import BFloat16StandIn
 
@@ -51,16 +52,27 @@ def test_photos_of_ever_new_shapes_do_not_fill_the_memory(networks):
     assert megabytes_after(range(3000, 64, -10)) - settled < 30
 
 
-def test_int8_is_close_to_float32_but_not_the_same(networks, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("name", "build"), [("siglip", SiglipNetwork), ("timm", TimmNetwork)])
+def test_int8_is_close_to_float32_but_not_the_same(name, build, networks, tmp_path, monkeypatch):
     monkeypatch.setattr(quantize, "MIN_LINEAR_WEIGHTS", 0)
     monkeypatch.setattr(converted, "ranges_path", lambda _: tmp_path / "ranges.safetensors")
-    network = FrozenNetwork(str(networks / "siglip"), SiglipNetwork, (32, 32))
+    network = FrozenNetwork(str(networks / name), build, (32, 32))
     image, *calibration = photos(*[(32, 32)] * 9)
     save_file(quantize.record_ranges(network.load(), calibration), tmp_path / "ranges.safetensors")
     ((expected,),) = network([image])
     network.stand_in = converted.OpenVINOStandIn(network)
     ((found,),) = network([image])
     assert 1e-3 < (found - expected).norm() / expected.norm() < 0.05
+
+
+def test_a_residual_block_rounds_its_shortcut_too():
+    torch.manual_seed(0)
+    block, maps = Bottleneck(16, 4).eval().requires_grad_(False), torch.rand(16, 8, 8)
+    block.zero_init_last()  # Only the shortcut is left.
+    quantize.quantize(block, quantize.record_ranges(block, [maps]))
+    (found,) = block(maps[None])
+    assert len(found.unique()) <= 256
+    torch.testing.assert_close(found, maps, atol=1 / 255, rtol=0)
 
 
 @pytest.mark.parametrize("has_bfloat16", [False, True])
