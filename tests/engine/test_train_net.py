@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import socket
 import subprocess
 import sys
 import time
@@ -98,6 +99,29 @@ def test_two_processes_train_and_evaluate_like_one(launcher, toy_data, tmp_path)
     run(command([*data, "--eval-only"], tmp_path / "run", *options))
     assert shared
     assert scores() == pytest.approx(shared, abs=1e-5)
+
+
+def test_two_machines_that_share_no_disk_train_like_two_processes(networks, toy_data, tmp_path):
+    def edge(name, *flags):
+        script = [sys.executable, tiny.ROOT / "tools/train_net.py", *toy_data, *flags]
+        config = ["--config-file", tiny.ROOT / "configs/hico_edge_gat.yaml"]
+        options = [*tiny.edge_options(networks), "SOLVER.MAX_ITER", 4]
+        arguments = map(str, [*script, *config, *options, "OUTPUT_DIR", tmp_path / name])
+        own = {"HOI_D2_CACHE": str(tmp_path / f"{name}-cache"), "OMP_NUM_THREADS": "1"}
+        return subprocess.Popen(list(arguments), env=LOOPBACK | own)
+
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        group = "--num-machines", 2, "--dist-url", f"tcp://127.0.0.1:{free.getsockname()[1]}"
+    runs = [edge(f"machine{rank}", *group, "--machine-rank", rank) for rank in range(2)]
+    runs.append(edge("together", "--num-gpus", 2))
+    try:
+        assert [process.wait(300) for process in runs] == [0, 0, 0]
+    finally:
+        for process in runs:
+            process.kill()
+    for file in ("model.safetensors", "inference/tiny_val/predictions.jsonl"):
+        apart, together = (tmp_path / name / file for name in ("machine0", "together"))
+        assert apart.read_bytes() == together.read_bytes()
 
 
 def test_every_process_learns_that_the_folder_is_taken(toy_data, tmp_path):
