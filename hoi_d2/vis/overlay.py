@@ -64,7 +64,9 @@ def draw_overlay(
 def save_jpeg(path: Path, pixels: np.ndarray) -> None:
     """Write a drawn (H, W, 3) uint8 RGB picture."""
     image = Image.fromarray(pixels)
-    image.thumbnail((_LONGEST_JPEG_SIDE, _LONGEST_JPEG_SIDE))
+    if (scale := _LONGEST_JPEG_SIDE / max(image.size)) < 1:
+        # Pillow's `thumbnail` may round a strip down to no pixels at all.
+        image = image.resize([max(1, round(side * scale)) for side in image.size])
     path.parent.mkdir(parents=True, exist_ok=True)
     # Subsampled colour would smear the thin lines.
     image.save(path, "JPEG", quality=90, subsampling=0)
