@@ -12,7 +12,7 @@ from hoi_d2.engine.weights import load_weights
 from hoi_d2.errors import HOIError
 from hoi_d2.modeling import HOIRCNN
 from hoi_d2.modeling.registry import get_part
-from hoi_d2.runtime import accelerate
+from hoi_d2.runtime import accelerate, limit_kernel_cache
 
 
 def resolved(cfg: CfgNode) -> CfgNode:
@@ -34,6 +34,7 @@ def build_fresh_model(cfg: CfgNode, training: bool) -> nn.Module:
     device = resolve_device(cfg.MODEL.DEVICE)
     if not cfg.MODEL.HOI.EXACT:
         accelerate(model, device)
+    limit_kernel_cache(model)
     return model.to(device)
 
 

@@ -1,5 +1,7 @@
 """Choosing how each frozen network runs on the device at hand."""
 
+import os
+
 import torch
 from torch import Tensor, nn
 
@@ -45,3 +47,13 @@ def accelerate(model: nn.Module, device: torch.device) -> None:
 
             # bfloat16 would move a detector's boxes by pixels.
             network.stand_in = OpenVINOStandIn(network, bfloat16=isinstance(stage, FeatureSource))
+
+
+def limit_kernel_cache(model: nn.Module) -> None:
+    """
+    PyTorch keeps 1,024 kernels for past shapes of photo, which fragments gigabytes of heap. It
+    reads this limit at its first convolution. So does OpenVINO, which would only be slowed by it.
+    """
+    networks = [stage.network for stage in model.modules() if isinstance(stage, Stage)]
+    if not any(network and network.stand_in for network in networks):
+        os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "64")

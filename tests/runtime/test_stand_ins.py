@@ -52,6 +52,23 @@ def test_photos_of_ever_new_shapes_do_not_fill_the_memory(networks):
     assert megabytes_after(range(3000, 64, -10)) - settled < 30
 
 
+@pytest.mark.parametrize(("exact", "outcome"), [(True, "cache_miss"), (False, "cache_hit")])
+def test_old_kernels_are_dropped_only_where_pytorch_runs_the_networks(
+    exact, outcome, edge_run, monkeypatch
+):
+    monkeypatch.delenv("ONEDNN_PRIMITIVE_CACHE_CAPACITY", raising=False)
+    monkeypatch.setenv("ONEDNN_VERBOSE", "profile_create")
+    script = f"""
+import sys, hoi_d2, torch
+hoi_d2.HOIPredictor.from_pretrained(sys.argv[1], device="cpu", exact={exact})
+for width in [*range(64, 164), 64]:
+    torch.conv2d(torch.zeros(2, 3, 64, width), torch.zeros(8, 3, 5, 5))
+"""
+    lines = subprocess.check_output([sys.executable, "-c", script, edge_run], text=True)
+    *_, first_shape_again = (line for line in lines.splitlines() if ",convolution," in line)
+    assert "iw64" in first_shape_again and outcome in first_shape_again
+
+
 @pytest.mark.parametrize(("name", "build"), [("siglip", SiglipNetwork), ("timm", TimmNetwork)])
 def test_int8_is_close_to_float32_but_not_the_same(name, build, networks, tmp_path, monkeypatch):
     monkeypatch.setattr(quantize, "MIN_LINEAR_WEIGHTS", 0)
