@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 
 from hoi_d2.data.formats import write_jsonl
-from hoi_d2.data.images import read_photo
+from hoi_d2.data.images import fitted_size, read_photo
 from hoi_d2.errors import HOIError
 from hoi_d2.structures import Action, HOIRecord
 from hoi_d2.video import Frame, read_video, save_video, video_seconds
@@ -57,9 +57,9 @@ class PhotoAnalysis:
             ranks = np.argsort(np.argsort(-record.box_scores, kind="stable"))
         self._record = record.replace(file_name=path.name, tracks=ranks + 1)
 
-        scale = _SHOWN_SIDE / max(pixels.shape[:2])
-        size = [max(1, round(side * scale)) for side in pixels.shape[1::-1]]
-        smoothing = cv2.INTER_AREA if scale < 1 else cv2.INTER_CUBIC
+        height, width = pixels.shape[:2]
+        size = fitted_size(width, height, _SHOWN_SIDE)
+        smoothing = cv2.INTER_AREA if max(width, height) > _SHOWN_SIDE else cv2.INTER_CUBIC
         self._pixels = cv2.resize(pixels, size, interpolation=smoothing)
 
     @property

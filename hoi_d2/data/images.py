@@ -157,3 +157,9 @@ def _array_pixels(array: np.ndarray) -> np.ndarray:
     if array.shape[2:] == (3,):
         return np.require(array, requirements=["C", "W", "E"])
     return _pixels(Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array), None)
+
+
+def fitted_size(width: int, height: int, longest_side: int) -> tuple[int, int]:
+    """The scaled (width, height). Neither is ever zero, as it can be in Pillow's `thumbnail`."""
+    scale = longest_side / max(width, height)
+    return max(1, round(width * scale)), max(1, round(height * scale))

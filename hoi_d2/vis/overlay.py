@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from hoi_d2.data.images import ImageLike
+from hoi_d2.data.images import ImageLike, fitted_size
 from hoi_d2.structures import HOIRecord
 from hoi_d2.vis.canvas import Canvas, Link
 from hoi_d2.vis.labels import Row
@@ -64,9 +64,8 @@ def draw_overlay(
 def save_jpeg(path: Path, pixels: np.ndarray) -> None:
     """Write a drawn (H, W, 3) uint8 RGB picture."""
     image = Image.fromarray(pixels)
-    if (scale := _LONGEST_JPEG_SIDE / max(image.size)) < 1:
-        # Pillow's `thumbnail` may round a strip down to no pixels at all.
-        image = image.resize([max(1, round(side * scale)) for side in image.size])
+    if max(image.size) > _LONGEST_JPEG_SIDE:
+        image = image.resize(fitted_size(*image.size, _LONGEST_JPEG_SIDE))
     path.parent.mkdir(parents=True, exist_ok=True)
     # Subsampled colour would smear the thin lines.
     image.save(path, "JPEG", quality=90, subsampling=0)

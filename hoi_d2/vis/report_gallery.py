@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from hoi_d2.data.images import read_photo
+from hoi_d2.data.images import fitted_size, read_photo
 from hoi_d2.errors import HOIError
 from hoi_d2.evaluation.analysis import Analysis, Mistake
 from hoi_d2.evaluation.mistakes import Cause
@@ -86,8 +86,7 @@ def _picture(pixels: np.ndarray, record: HOIRecord) -> str:
     photo = Image.fromarray(pixels)
     record = record.replace(width=photo.width, height=photo.height)
     record = record.select_boxes(np.setdiff1d([record.subjects, record.objects], NO_OBJECT))
-    scale = _SIDE / max(photo.size)
-    photo = photo.resize((max(1, round(photo.width * scale)), max(1, round(photo.height * scale))))
+    photo = photo.resize(fitted_size(*photo.size, _SIDE))
     drawn = draw_overlay(photo, record.resized(*photo.size), show_no_interaction=True)
     content = io.BytesIO()
     Image.fromarray(drawn).save(content, "JPEG", quality=82)

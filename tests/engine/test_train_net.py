@@ -24,10 +24,10 @@ TORCHRUN += ["--local-addr=127.0.0.1"]
 LOOPBACK = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
 
 
-def command(flags, folder, *options, launcher=()):
+def command(flags, folder, *options, launcher=(), file="hico_gat.yaml", base=tiny.PAPER):
     script = [sys.executable, *launcher, tiny.ROOT / "tools/train_net.py"]
-    config = ["--config-file", tiny.ROOT / "configs/hico_gat.yaml"]
-    return [*map(str, [*script, *config, *flags, *tiny.PAPER, "OUTPUT_DIR", folder, *options])]
+    config = ["--config-file", tiny.ROOT / "configs" / file]
+    return [*map(str, [*script, *config, *flags, *base, "OUTPUT_DIR", folder, *options])]
 
 
 def run(arguments):
@@ -103,12 +103,10 @@ def test_two_processes_train_and_evaluate_like_one(launcher, toy_data, tmp_path)
 
 def test_two_machines_that_share_no_disk_train_like_two_processes(networks, toy_data, tmp_path):
     def edge(name, *flags):
-        script = [sys.executable, tiny.ROOT / "tools/train_net.py", *toy_data, *flags]
-        config = ["--config-file", tiny.ROOT / "configs/hico_edge_gat.yaml"]
-        options = [*tiny.edge_options(networks), "SOLVER.MAX_ITER", 4]
-        arguments = map(str, [*script, *config, *options, "OUTPUT_DIR", tmp_path / name])
+        model = {"file": "hico_edge_gat.yaml", "base": tiny.edge_options(networks)}
+        arguments = command([*toy_data, *flags], tmp_path / name, "SOLVER.MAX_ITER", 4, **model)
         own = {"HOI_D2_CACHE": str(tmp_path / f"{name}-cache"), "OMP_NUM_THREADS": "1"}
-        return subprocess.Popen(list(arguments), env=LOOPBACK | own)
+        return subprocess.Popen(arguments, env=LOOPBACK | own)
 
     with socket.create_server(("127.0.0.1", 0)) as free:
         group = "--num-machines", 2, "--dist-url", f"tcp://127.0.0.1:{free.getsockname()[1]}"
