@@ -7,13 +7,21 @@ SAMPLE := import matplotlib.cbook as c; print(c.get_sample_data("grace_hopper.jp
 override INPUT := $(value INPUT)
 export INPUT
 
-.PHONY: demo test lint env
+.PHONY: demo test test-wheel lint env
 
 demo: $(READY)
 	$(BIN)/hoi-d2 predict -- "$${INPUT:-$$($(BIN)/python -c '$(SAMPLE)')}"
 
 test: $(READY)
 	$(BIN)/python -m pytest
+
+# The built wheel, on the Python of .python-version with the latest libraries and no Detectron2.
+test-wheel: | $(MICROMAMBA)
+	rm -rf .wheel build
+	"$(MICROMAMBA)" create --yes --quiet --prefix "$(CURDIR)/.wheel" --channel conda-forge \
+		--override-channels "python=$$(cat .python-version)" pip libgl libglib
+	.wheel/bin/pip install --quiet ".[video,export,app,dev]"
+	PYTHONSAFEPATH=1 .wheel/bin/python -m pytest
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -1,12 +1,12 @@
-# The CPU environment. docs/install.md has the three lines to change for CUDA.
+# The CPU environment. Detectron2's newest ready-made build is for Python 3.13 and PyTorch 2.9.
 name: hoi_d2
 channels:
   - conda-forge
   - nodefaults
 dependencies:
-  - python=3.12
-  - detectron2=0.6=cpu_py312*
-  - pytorch=2.10.*=cpu*
+  - python>=3.13  # The solver takes the newest for which Detectron2 has a build.
+  - detectron2=0.6=cpu*
+  - pytorch>=2.9.1,<2.16=cpu*
   # The tracker needs OpenCV's desktop wheel, which needs these even on a server.
   - libgl
   - libglib

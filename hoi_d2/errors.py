@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from hoi_d2 import DETECTRON2_ADVICE
+from hoi_d2.environment import MissingLibraryError
 
 
 class HOIError(ValueError):
@@ -16,12 +16,8 @@ def plain_errors() -> Iterator[None]:
     """Turn a user's mistake, or a file that cannot be used, into one message and exit status 1."""
     try:
         yield
-    except (HOIError, OSError) as error:
+    except (HOIError, OSError, MissingLibraryError) as error:
         sys.exit(f"Error: {error}")
-    except ModuleNotFoundError as error:
-        if error.name != "detectron2":
-            raise
-        sys.exit(f"Error: {DETECTRON2_ADVICE}")
 
 
 def some(names: list[str], most: int = 3) -> str:

@@ -10,7 +10,7 @@ import tiny
 from click.testing import CliRunner
 
 from hoi_d2.cli import main
-from hoi_d2.engine.weights import read_checkpoint
+from hoi_d2.inference.weights import read_checkpoint
 
 
 def blocks(page, language):
@@ -26,7 +26,7 @@ def hoi_d2(*arguments):
 def test_the_tutorial_goes_from_photos_to_onnx(edge_run, tmp_path, monkeypatch):
     # The tiny model stands in for the shipped one, and the toy labels for a person's corrections.
     (tmp_path / "hico").symlink_to(edge_run)
-    monkeypatch.setattr("hoi_d2.engine.model_folder.MODEL_ZOO", tmp_path)
+    monkeypatch.setattr("hoi_d2.inference.model_folder.MODEL_ZOO", tmp_path)
     (work := tmp_path / "work").mkdir()
     monkeypatch.chdir(work)
     labels = tiny.write_toy_data(work / "photos", 16, 11).rename(tmp_path / "labels.jsonl")

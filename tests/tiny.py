@@ -10,7 +10,7 @@ from safetensors.torch import save_file
 
 from hoi_d2.data import toy
 from hoi_d2.data.formats import write_jsonl
-from hoi_d2.engine.configuration import load_config
+from hoi_d2.inference.config_files import load_config
 
 ROOT = Path(__file__).parents[1]
 DETECTOR_LABELS = ["crate", "N/A", "Person", "ball"]

@@ -19,20 +19,20 @@ from hoi_d2.data.catalog import register_hoi_dataset
 from hoi_d2.data.images import read_photo
 from hoi_d2.data.preprocessing import Preprocessing
 from hoi_d2.data.translate import equivalent_actions, translate
-from hoi_d2.engine.building import build_fresh_model
 from hoi_d2.engine.calibration import fit_calibration
-from hoi_d2.engine.configuration import load_config
-from hoi_d2.engine.model_folder import (
+from hoi_d2.errors import plain_errors
+from hoi_d2.evaluation import score_predictions
+from hoi_d2.inference.config_files import load_config
+from hoi_d2.inference.loading import build_fresh_model
+from hoi_d2.inference.model_folder import (
     MODEL_ZOO,
     SHIPPED_MODELS,
     describe_model,
     model_config,
     save_weights,
 )
-from hoi_d2.engine.predictor import HOIPredictor
-from hoi_d2.errors import plain_errors
-from hoi_d2.evaluation import score_predictions
-from hoi_d2.runtime.converted import ranges_path
+from hoi_d2.inference.predictor import HOIPredictor
+from hoi_d2.runtime.openvino_runner import ranges_path
 from hoi_d2.runtime.quantize import record_ranges
 
 # Each step's config in configs/shipped/, and the step whose weights it starts from.

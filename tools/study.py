@@ -14,9 +14,9 @@ from benchmarks.recipes import CONFIGS, add_data_arguments, register_training_da
 from hoi_d2.data.builtin import parse_action, vcoco_pair_vocabulary
 from hoi_d2.data.catalog import get_annotations, register_hoi_dataset
 from hoi_d2.data.vocabularies import write_vocabulary
-from hoi_d2.engine.predictor import HOIPredictor
 from hoi_d2.errors import plain_errors
 from hoi_d2.evaluation import score_predictions
+from hoi_d2.inference.predictor import HOIPredictor
 from hoi_d2.structures import HOIRecord, Vocabulary
 
 PAPER_ABLATIONS = "no_gat", "no_context", "1_layer", "3_layers", "object_copies"

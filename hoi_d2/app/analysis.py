@@ -20,7 +20,7 @@ from hoi_d2.vis.overlay import draw_overlay, save_jpeg
 from hoi_d2.vis.wording import box_name, describe, is_interaction, verb_name
 
 if TYPE_CHECKING:
-    from hoi_d2.engine.predictor import HOIPredictor
+    from hoi_d2.inference.predictor import HOIPredictor
 
 LOWEST_THRESHOLD = 0.02
 MAX_FRAMES = 3000

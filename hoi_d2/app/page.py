@@ -19,7 +19,7 @@ from hoi_d2.errors import HOIError
 from hoi_d2.vis.wording import counted
 
 if TYPE_CHECKING:
-    from hoi_d2.engine.predictor import HOIPredictor
+    from hoi_d2.inference.predictor import HOIPredictor
 
 _WELCOME = "Drop a photo or a clip to begin."
 _HOUR = 3600

@@ -14,7 +14,7 @@ from hoi_d2.app.page import Page
 from hoi_d2.errors import HOIError
 
 if TYPE_CHECKING:
-    from hoi_d2.engine.predictor import HOIPredictor
+    from hoi_d2.inference.predictor import HOIPredictor
 
 MAX_UPLOAD = "2gb"
 

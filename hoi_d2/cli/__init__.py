@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import sys
 from importlib import import_module
 from typing import Any
 
@@ -32,4 +33,5 @@ def main() -> None:
     # Importing torch makes a million lasting objects, which the collector would scan again and
     # again, and once more at exit.
     gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
+    # Triton, which comes with CUDA builds, reports its frozen objects as leaks.
+    atexit.register(lambda: "triton" in sys.modules or gc.freeze())

@@ -82,6 +82,6 @@ def predict(num_gpus: int, **options: Any) -> None:
     if num_gpus == 1 and "WORLD_SIZE" not in os.environ:
         job.run()
     else:
-        from hoi_d2.engine.launch import launch
+        from hoi_d2.distributed import launch
 
         launch(job.run, num_gpus)

@@ -64,7 +64,7 @@ def train(
     from hoi_d2.evaluation import format_results
 
     logging.basicConfig(format="%(message)s")
-    for name in ("hoi_d2.engine.caching", "hoi_d2.modeling.phrases"):
+    for name in ("hoi_d2.engine.caching", "hoi_d2.modeling.pretrained.phrases"):
         logging.getLogger(name).setLevel(logging.INFO)
     evaluation = FineTuning(labelled, **options).run(resume=resume, overwrite=overwrite)
 

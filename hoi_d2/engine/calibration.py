@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from scipy import optimize, special
 
-from hoi_d2.engine.model_folder import save_weights
 from hoi_d2.engine.trainer import HOITrainer
-from hoi_d2.engine.weights import load_weights
 from hoi_d2.evaluation import Evaluation
+from hoi_d2.inference.model_folder import save_weights
+from hoi_d2.inference.weights import load_weights
 from hoi_d2.modeling import HOIRCNN
-from hoi_d2.modeling.hub import WEIGHTS_FILE
+from hoi_d2.modeling.pretrained.hub import WEIGHTS_FILE
 
 # Holds the fit near "no change" when a validation set is tiny or perfectly separated.
 PRIOR_WEIGHT = 1.0

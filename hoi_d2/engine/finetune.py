@@ -14,12 +14,12 @@ from hoi_d2.data.annotations import Annotations
 from hoi_d2.data.catalog import register_hoi_dataset
 from hoi_d2.data.splitting import split_annotations
 from hoi_d2.engine.calibration import calibrate
-from hoi_d2.engine.model_folder import model_config
 from hoi_d2.engine.trainer import HOITrainer
 from hoi_d2.errors import HOIError
 from hoi_d2.evaluation import Evaluation
 from hoi_d2.files import PathLike
-from hoi_d2.modeling.box_sources import TransformersDetector
+from hoi_d2.inference.model_folder import model_config
+from hoi_d2.modeling.boxes.sources import TransformersDetector
 
 RECIPES = files("hoi_d2") / "model_zoo/recipes"
 TRAINING_SET, VALIDATION_SET = "own_training", "own_validation"

@@ -5,10 +5,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from hoi_d2.engine.checkpoints import FINAL, POINTER, last_checkpoint, periodic_checkpoints
-from hoi_d2.engine.model_folder import CONFIG_FILE, FORMAT_FILE
 from hoi_d2.errors import HOIError
 from hoi_d2.files import PathLike, locked_folder
-from hoi_d2.modeling.hub import WEIGHTS_FILE
+from hoi_d2.inference.model_folder import CONFIG_FILE, FORMAT_FILE
+from hoi_d2.modeling.pretrained.hub import WEIGHTS_FILE
 
 
 class RunFolder:

@@ -9,14 +9,14 @@ from detectron2.utils import comm
 from detectron2.utils.logger import setup_logger
 
 from hoi_d2.data.catalog import register_hoi_dataset
-from hoi_d2.engine.building import load_trained_model
+from hoi_d2.distributed import launch
 from hoi_d2.engine.checkpoints import last_checkpoint
-from hoi_d2.engine.configuration import load_config
-from hoi_d2.engine.launch import launch
 from hoi_d2.engine.testing import Results, TestSet, evaluate_all
 from hoi_d2.engine.trainer import HOITrainer
 from hoi_d2.errors import HOIError, plain_errors
-from hoi_d2.modeling.hub import WEIGHTS_FILE
+from hoi_d2.inference.config_files import load_config
+from hoi_d2.inference.loading import load_trained_model
+from hoi_d2.modeling.pretrained.hub import WEIGHTS_FILE
 
 
 def argument_parser() -> argparse.ArgumentParser:

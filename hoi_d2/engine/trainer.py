@@ -29,18 +29,18 @@ from hoi_d2.data.loading import (
     raise_errors,
 )
 from hoi_d2.data.mapper import Sample
-from hoi_d2.engine.building import build_fresh_model, resolved
+from hoi_d2.distributed import in_main_process
 from hoi_d2.engine.caching import build_mapper
 from hoi_d2.engine.checkpoints import CheckpointHook
 from hoi_d2.engine.fingerprint import run_fingerprint
-from hoi_d2.engine.launch import in_main_process
-from hoi_d2.engine.model_folder import describe_model, save_weights
 from hoi_d2.engine.run_folder import RunFolder
 from hoi_d2.engine.solver import Schedule, build_optimizer
 from hoi_d2.engine.testing import Results, TestSet, evaluate_all
-from hoi_d2.engine.weights import assign_weights, load_weights, read_checkpoint
 from hoi_d2.errors import HOIError
 from hoi_d2.evaluation import main_metric
+from hoi_d2.inference.loading import build_fresh_model, resolved
+from hoi_d2.inference.model_folder import describe_model, save_weights
+from hoi_d2.inference.weights import assign_weights, load_weights, read_checkpoint
 from hoi_d2.modeling import HOIRCNN
 
 logger = logging.getLogger(__name__)

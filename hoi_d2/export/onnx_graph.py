@@ -9,12 +9,12 @@ import torch
 from torch import Tensor, nn
 
 from hoi_d2.data.preprocessing import Preprocessing, image_size
-from hoi_d2.engine.predictor import HOIPredictor
 from hoi_d2.errors import HOIError
 from hoi_d2.files import PathLike, atomic_path
+from hoi_d2.inference.predictor import HOIPredictor
 from hoi_d2.modeling import HOIRCNN
-from hoi_d2.modeling.detections import Detections
-from hoi_d2.modeling.feature_maps import FeatureMaps
+from hoi_d2.modeling.boxes.detections import Detections
+from hoi_d2.modeling.head.feature_maps import FeatureMaps
 from hoi_d2.structures import NO_OBJECT
 
 OPSET = 18  # the first with antialiased resizing and a scatter that takes maxima

@@ -1,7 +1,8 @@
 """The model and its parts. Importing this package registers them all."""
 
-from hoi_d2.modeling import backbone, edge_classifier, encoders, graph_networks  # noqa: F401
+from hoi_d2.modeling import backbone  # noqa: F401
 from hoi_d2.modeling.graph import Graph, GraphState, Widths
+from hoi_d2.modeling.head import edge_classifier, encoders, graph_networks  # noqa: F401
 from hoi_d2.modeling.meta_arch import HOIRCNN
 from hoi_d2.modeling.registry import (
     BOX_SOURCE_REGISTRY,

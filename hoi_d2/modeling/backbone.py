@@ -7,7 +7,7 @@ from detectron2.layers import ShapeSpec
 from detectron2.modeling import BACKBONE_REGISTRY, Backbone
 from torch import Tensor
 
-from hoi_d2.modeling.networks import FEATURE_STRIDE, create_timm_features
+from hoi_d2.modeling.pretrained.networks import FEATURE_STRIDE, create_timm_features
 
 OUTPUT_NAME = "stride16"
 

@@ -10,9 +10,9 @@ from torch import Tensor
 
 from hoi_d2.data.preprocessing import image_size
 from hoi_d2.errors import HOIError
-from hoi_d2.modeling.frozen import FrozenNetwork
-from hoi_d2.modeling.hub import fetch_json
-from hoi_d2.modeling.networks import (
+from hoi_d2.modeling.pretrained.frozen import FrozenNetwork
+from hoi_d2.modeling.pretrained.hub import fetch_json
+from hoi_d2.modeling.pretrained.networks import (
     FEATURE_STRIDE,
     SiglipNetwork,
     TimmNetwork,

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from hoi_d2.modeling.detections import Detections
+from hoi_d2.modeling.boxes.detections import Detections
 from hoi_d2.structures import NO_OBJECT
 
 

@@ -21,12 +21,12 @@ from torch.nn.utils.rnn import pad_sequence
 
 from hoi_d2.data.mapper import Sample
 from hoi_d2.data.vocabularies import configured_vocabulary
-from hoi_d2.modeling.box_sources import BoxSource, GivenBoxes
-from hoi_d2.modeling.detections import BoxSelector, Detections
-from hoi_d2.modeling.feature_maps import FeatureMaps
+from hoi_d2.modeling.boxes.detections import BoxSelector, Detections
+from hoi_d2.modeling.boxes.sources import BoxSource, GivenBoxes
 from hoi_d2.modeling.feature_sources import FeatureSource
+from hoi_d2.modeling.head.decoding import to_records
+from hoi_d2.modeling.head.feature_maps import FeatureMaps
 from hoi_d2.modeling.registry import BOX_SOURCE_REGISTRY, FEATURE_SOURCE_REGISTRY, get_part
-from hoi_d2.modeling.results import to_records
 from hoi_d2.modeling.roi_heads import HOIROIHeads
 from hoi_d2.modeling.stage import Photos, Stage, StageOutput
 from hoi_d2.streams import group_by

@@ -10,10 +10,12 @@ from detectron2.config import CfgNode, configurable
 from detectron2.modeling import ROI_HEADS_REGISTRY
 from torch import Tensor, nn
 
-from hoi_d2.modeling.detections import Detections
-from hoi_d2.modeling.feature_maps import FeatureMaps
+from hoi_d2.modeling.boxes.detections import Detections
 from hoi_d2.modeling.graph import Graph, GraphBuilder, GraphState, Widths
-from hoi_d2.modeling.losses import log_box_prior, log_complement
+from hoi_d2.modeling.head.feature_maps import FeatureMaps
+from hoi_d2.modeling.head.losses import log_box_prior, log_complement
+from hoi_d2.modeling.head.scorers import ActionScores
+from hoi_d2.modeling.head.targets import label_graph
 from hoi_d2.modeling.registry import (
     ENCODER_REGISTRY,
     GRAPH_NETWORK_REGISTRY,
@@ -21,8 +23,6 @@ from hoi_d2.modeling.registry import (
     SCORER_REGISTRY,
     get_part,
 )
-from hoi_d2.modeling.scorers import ActionScores
-from hoi_d2.modeling.targets import label_graph
 from hoi_d2.structures import NO_OBJECT, HOIRecord, Vocabulary
 
 

@@ -9,7 +9,7 @@ from detectron2.config import CfgNode
 from detectron2.structures import ImageList
 from torch import Tensor, nn
 
-from hoi_d2.modeling.frozen import FrozenNetwork
+from hoi_d2.modeling.pretrained.frozen import FrozenNetwork
 
 StageOutput = dict[str, Tensor]
 

@@ -7,7 +7,7 @@ from hoi_d2.data.formats import read_annotations
 from hoi_d2.data.given_boxes import boxes_for_model
 from hoi_d2.data.merge import merge_repeated_boxes
 from hoi_d2.errors import HOIError
-from hoi_d2.predict.sources import Source
+from hoi_d2.predict.inputs import Source
 from hoi_d2.structures import HOIRecord, Vocabulary
 
 

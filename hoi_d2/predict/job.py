@@ -20,13 +20,13 @@ import hoi_d2
 from hoi_d2.data.formats.jsonl import append_line
 from hoi_d2.errors import HOIError
 from hoi_d2.predict.boxes import BoxFile
+from hoi_d2.predict.inputs import Source, find_sources
 from hoi_d2.predict.output import OutputFolder
-from hoi_d2.predict.sources import Source, find_sources
 from hoi_d2.predict.summary import Summary
 from hoi_d2.vis.wording import printable
 
 if TYPE_CHECKING:
-    from hoi_d2.engine.predictor import HOIPredictor
+    from hoi_d2.inference.predictor import HOIPredictor
     from hoi_d2.predict.photos import Outcome
 
 # Processes wait for each other once in this many photos of each.
@@ -113,7 +113,7 @@ class Job:
         # These import torch, which the checks in the constructor should not wait for.
         from detectron2.utils import comm
 
-        from hoi_d2.engine.launch import in_main_process
+        from hoi_d2.distributed import in_main_process
         from hoi_d2.predict.photos import predict_photos
 
         summary = Summary()

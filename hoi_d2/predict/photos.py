@@ -12,13 +12,13 @@ from hoi_d2.data.given_boxes import on_photo
 from hoi_d2.data.images import read_photo
 from hoi_d2.errors import HOIError
 from hoi_d2.predict.boxes import BoxFile
-from hoi_d2.predict.sources import Source
+from hoi_d2.predict.inputs import Source
 from hoi_d2.streams import fork, ordered_map
 from hoi_d2.structures import HOIRecord
 from hoi_d2.vis.overlay import draw_overlay, save_jpeg
 
 if TYPE_CHECKING:
-    from hoi_d2.engine.predictor import HOIPredictor
+    from hoi_d2.inference.predictor import HOIPredictor
 
 Outcome = HOIRecord | HOIError
 

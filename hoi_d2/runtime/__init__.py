@@ -1,5 +1,5 @@
 """Fast stand-ins for frozen networks, converted from the very modules that define them."""
 
-from hoi_d2.runtime.stand_ins import accelerate, limit_kernel_cache
+from hoi_d2.runtime.runners import accelerate, limit_kernel_cache
 
 __all__ = ["accelerate", "limit_kernel_cache"]

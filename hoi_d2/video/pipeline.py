@@ -19,7 +19,7 @@ from hoi_d2.video.smoothing import smooth
 from hoi_d2.video.tracking import track
 
 if TYPE_CHECKING:
-    from hoi_d2.engine.predictor import HOIPredictor
+    from hoi_d2.inference.predictor import HOIPredictor
 
 # Boxes this far below the threshold are still asked for, to carry a track through an occlusion.
 _WEAK_SHARE = 0.25

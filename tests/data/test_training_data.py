@@ -16,7 +16,7 @@ from hoi_d2.data.preprocessing import Preprocessing
 from hoi_d2.data.simulate import DetectorSimulator
 from hoi_d2.data.translate import translate
 from hoi_d2.data.verbs import vocabulary_from_phrases
-from hoi_d2.modeling.phrases import phrase
+from hoi_d2.modeling.pretrained.phrases import phrase
 from hoi_d2.structures import Action, pairwise_iou
 
 HICO, VCOCO = hico_vocabulary(), vcoco_pair_vocabulary()

@@ -16,7 +16,7 @@ from filelock import FileLock
 from safetensors.torch import load_file
 
 from hoi_d2.data.formats import read_annotations, write_jsonl
-from hoi_d2.engine.weights import read_checkpoint
+from hoi_d2.inference.weights import read_checkpoint
 
 KILLS = int(os.environ.get("HOI_D2_TEST_KILLS", "3"))
 TORCHRUN = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--standalone"]

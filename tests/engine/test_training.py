@@ -20,11 +20,11 @@ from safetensors.torch import load_file, save_file
 from hoi_d2 import HOIError, HOIPredictor, HOITrainer, register_hoi_dataset
 from hoi_d2.data.catalog import get_annotations
 from hoi_d2.engine.checkpoints import last_checkpoint, save_checkpoint
-from hoi_d2.engine.configuration import load_config
-from hoi_d2.engine.model_folder import MODEL_FILES
 from hoi_d2.engine.solver import Schedule
-from hoi_d2.engine.weights import read_checkpoint
-from hoi_d2.modeling.frozen import FrozenNetwork
+from hoi_d2.inference.config_files import load_config
+from hoi_d2.inference.model_folder import MODEL_FILES
+from hoi_d2.inference.weights import read_checkpoint
+from hoi_d2.modeling.pretrained.frozen import FrozenNetwork
 
 pytestmark = pytest.mark.usefixtures("toy_data")
 

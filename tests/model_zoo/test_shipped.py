@@ -10,8 +10,8 @@ from matplotlib.cbook import get_sample_data
 
 from hoi_d2 import HOIPredictor
 from hoi_d2.data.formats import read_annotations
-from hoi_d2.engine.model_folder import MODEL_ZOO, SHIPPED_MODELS
 from hoi_d2.evaluation import score_predictions
+from hoi_d2.inference.model_folder import MODEL_ZOO, SHIPPED_MODELS
 
 PORTRAIT = str(get_sample_data("grace_hopper.jpg", asfileobj=False))
 

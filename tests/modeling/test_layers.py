@@ -10,13 +10,13 @@ from torch_geometric.nn import GATConv
 from torchvision.ops import batched_nms
 
 from hoi_d2.modeling import geometry
-from hoi_d2.modeling.detections import BoxSelector, Detections
-from hoi_d2.modeling.encoders import SceneAttention
-from hoi_d2.modeling.feature_maps import FeatureMaps
+from hoi_d2.modeling.boxes.detections import BoxSelector, Detections
 from hoi_d2.modeling.graph import Nodes
-from hoi_d2.modeling.graph_networks import GATLayer
-from hoi_d2.modeling.losses import soft_margin
-from hoi_d2.modeling.regions import RegionEmbedder
+from hoi_d2.modeling.head.encoders import SceneAttention
+from hoi_d2.modeling.head.feature_maps import FeatureMaps
+from hoi_d2.modeling.head.graph_networks import GATLayer
+from hoi_d2.modeling.head.losses import soft_margin
+from hoi_d2.modeling.head.regions import RegionEmbedder
 
 CPU = torch.device("cpu")
 seeds = st.integers(0, 10_000)

@@ -10,7 +10,7 @@ from detectron2.utils.events import EventStorage
 
 from hoi_d2 import HOIError, HOIRecord
 from hoi_d2.data.builtin import hico_vocabulary, vcoco_vocabulary
-from hoi_d2.engine.configuration import load_config
+from hoi_d2.inference.config_files import load_config
 from hoi_d2.structures import NO_OBJECT
 
 HICO = hico_vocabulary()

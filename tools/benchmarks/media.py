@@ -14,8 +14,8 @@ from benchmarks.measuring import Row, photos_of, row, run_command, seconds
 from hoi_d2 import HOIPredictor
 from hoi_d2.data.formats import read_annotations
 from hoi_d2.data.images import read_photo
+from hoi_d2.predict.inputs import Source
 from hoi_d2.predict.photos import predict_photos
-from hoi_d2.predict.sources import Source
 from hoi_d2.structures import HOIRecord
 from hoi_d2.video import VideoWriter, predict_video, read_video, save_video
 from hoi_d2.vis.overlay import draw_overlay, save_jpeg

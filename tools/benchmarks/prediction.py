@@ -13,8 +13,8 @@ from PIL import Image
 
 from benchmarks.measuring import Row, photos_of, row, run_command, seconds
 from hoi_d2.data.images import read_photo
-from hoi_d2.engine.predictor import HOIPredictor
-from hoi_d2.modeling.hub import fetch_folder
+from hoi_d2.inference.predictor import HOIPredictor
+from hoi_d2.modeling.pretrained.hub import fetch_folder
 from hoi_d2.structures import HOIRecord
 
 PHOTOS = 100

@@ -9,8 +9,8 @@ from hoi_d2.data.catalog import register_hoi_dataset
 from hoi_d2.data.formats import read_annotations
 from hoi_d2.data.formats.source import Source
 from hoi_d2.data.images import photo_size
-from hoi_d2.engine.configuration import load_config
 from hoi_d2.engine.trainer import HOITrainer
+from hoi_d2.inference.config_files import load_config
 
 CONFIGS = Path(__file__).parents[2] / "configs"
 

@@ -13,9 +13,9 @@ from torch import Tensor
 
 from benchmarks.measuring import Row, photos_of, row, seconds
 from hoi_d2.data.images import read_photo
-from hoi_d2.engine.predictor import HOIPredictor
-from hoi_d2.modeling.frozen import FrozenNetwork, resize
-from hoi_d2.runtime.converted import OpenVINOStandIn
+from hoi_d2.inference.predictor import HOIPredictor
+from hoi_d2.modeling.pretrained.frozen import FrozenNetwork, resize
+from hoi_d2.runtime.openvino_runner import OpenVINORunner
 
 # One size for all photos, which favours the runtimes that compile for a fixed shape.
 SIZE = 480, 640
@@ -48,8 +48,8 @@ def _runners(network: FrozenNetwork, images: list[Tensor]) -> Iterator[tuple[str
     with torch._inductor.config.patch(freezing=True):
         yield "torch.compile float32", compiled
     yield from _onnx_runtime(network, images)
-    yield "OpenVINO float32", OpenVINOStandIn(network, int8=False)
-    yield "OpenVINO int8", OpenVINOStandIn(network)
+    yield "OpenVINO float32", OpenVINORunner(network, int8=False)
+    yield "OpenVINO int8", OpenVINORunner(network)
 
 
 def _onnx_runtime(network: FrozenNetwork, images: list[Tensor]) -> Iterator[tuple[str, Runner]]:

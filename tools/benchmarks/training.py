@@ -11,8 +11,8 @@ import torch
 from benchmarks.measuring import Row, row, seconds
 from benchmarks.recipes import CONFIGS
 from hoi_d2.data.catalog import get_annotations, register_hoi_dataset
-from hoi_d2.engine.configuration import load_config
 from hoi_d2.engine.trainer import HOITrainer
+from hoi_d2.inference.config_files import load_config
 
 HICO_SAMPLES = 37_633
 

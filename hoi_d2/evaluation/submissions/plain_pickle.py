@@ -35,10 +35,10 @@ class _FlatArray(list):
         self[:] = _numbers(state[4], state[2])
 
 
-def _stand_in(module: str, name: str) -> Any:
+def _runner(module: str, name: str) -> Any:
     package = module.partition(".")[0]
     # New functions each time, because a pickle can set attributes on what it is handed.
-    stand_ins = {
+    runners = {
         ("numpy", "dtype"): lambda *arguments: _NumberType(*arguments),
         ("numpy", "ndarray"): None,
         ("numpy", "_reconstruct"): lambda *_: _FlatArray(),
@@ -49,17 +49,17 @@ def _stand_in(module: str, name: str) -> Any:
         ("collections", "defaultdict"): lambda *_: {},
         (package, "CacheTemplate"): lambda *_: UptRecord(),
     }
-    if (package, name) not in stand_ins:
+    if (package, name) not in runners:
         raise HOIError(
             f"it asks for {module}.{name}, and no code is run from a pickle. Save it with plain "
             "lists, dicts, numbers and numpy arrays"
         )
-    return stand_ins[package, name]
+    return runners[package, name]
 
 
 class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
-        return _stand_in(module, name)
+        return _runner(module, name)
 
 
 def load_plain_pickle(source: Source) -> Any:

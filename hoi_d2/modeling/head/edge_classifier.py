@@ -8,14 +8,14 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from hoi_d2.data.translate import equivalent_actions
-from hoi_d2.modeling.feature_maps import FeatureMaps
 from hoi_d2.modeling.graph import Graph, GraphState, Widths, gather_rows
-from hoi_d2.modeling.graph_networks import PairMixer
-from hoi_d2.modeling.networks import is_siglip
-from hoi_d2.modeling.phrases import embed_combinations
-from hoi_d2.modeling.regions import RegionEmbedder, RegionEvidence
+from hoi_d2.modeling.head.feature_maps import FeatureMaps
+from hoi_d2.modeling.head.graph_networks import PairMixer
+from hoi_d2.modeling.head.regions import RegionEmbedder, RegionEvidence
+from hoi_d2.modeling.head.scorers import ActionScores, real_interactions
+from hoi_d2.modeling.pretrained.networks import is_siglip
+from hoi_d2.modeling.pretrained.phrases import embed_combinations
 from hoi_d2.modeling.registry import SCORER_REGISTRY
-from hoi_d2.modeling.scorers import ActionScores, real_interactions
 from hoi_d2.structures import NO_OBJECT, Vocabulary
 
 # How sharply a new verb borrows from the known phrases that are nearest to its own.

@@ -9,8 +9,8 @@ from torch.nn import functional as F
 
 from hoi_d2.errors import HOIError
 from hoi_d2.modeling import geometry
-from hoi_d2.modeling.feature_maps import FeatureMaps, multiply_per_image
 from hoi_d2.modeling.graph import Graph, GraphState, Nodes, Widths, gather_rows, segment_sum
+from hoi_d2.modeling.head.feature_maps import FeatureMaps, multiply_per_image
 from hoi_d2.modeling.registry import ENCODER_REGISTRY
 from hoi_d2.structures import NO_OBJECT, Vocabulary
 

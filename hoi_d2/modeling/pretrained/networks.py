@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from hoi_d2.errors import HOIError
-from hoi_d2.modeling.hub import WEIGHTS_FILE, fetch, fetch_json, load_transformers
+from hoi_d2.modeling.pretrained.hub import WEIGHTS_FILE, fetch, fetch_json, load_transformers
 
 FEATURE_STRIDE = 16
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)

@@ -12,7 +12,7 @@ from torch.nn import functional as F
 
 from hoi_d2.data.translate import spoken_verb
 from hoi_d2.files import atomic_path, cache_dir
-from hoi_d2.modeling.hub import fetch_folder, load_transformers, weights_digest
+from hoi_d2.modeling.pretrained.hub import fetch_folder, load_transformers, weights_digest
 from hoi_d2.structures import NO_INTERACTION, Action, Vocabulary, name_key
 
 logger = logging.getLogger(__name__)

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hoi_d2.modeling.detections import Detections, stack_padded
+from hoi_d2.modeling.boxes.detections import Detections, stack_padded
 from hoi_d2.modeling.geometry import box_iou
 from hoi_d2.modeling.graph import Graph, Nodes
 from hoi_d2.structures import NO_OBJECT, HOIRecord

@@ -15,8 +15,8 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from hoi_d2.files import atomic_path, cache_dir, file_digest
-from hoi_d2.modeling.frozen import FrozenNetwork, once
-from hoi_d2.modeling.hub import weights_digest
+from hoi_d2.modeling.pretrained.frozen import FrozenNetwork, once
+from hoi_d2.modeling.pretrained.hub import weights_digest
 from hoi_d2.runtime import quantize
 from hoi_d2.runtime.intel import openvino
 from hoi_d2.runtime.versions import library_versions
@@ -44,7 +44,7 @@ def _mapped(path: Path) -> Any:
     return openvino.Tensor(np.memmap(path, mode="c"), shared_memory=True)
 
 
-class OpenVINOStandIn:
+class OpenVINORunner:
     """
     Runs at the first precision that is allowed and possible, and otherwise in float32.
 

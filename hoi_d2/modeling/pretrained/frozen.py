@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from hoi_d2.files import file_digest
-from hoi_d2.modeling.hub import fetch, fetch_json, weights_digest
+from hoi_d2.modeling.pretrained.hub import fetch, fetch_json, weights_digest
 from hoi_d2.streams import group_by
 
 Loaded = TypeVar("Loaded")
@@ -35,7 +35,7 @@ def resize(image: Tensor, size: tuple[int, int]) -> Tensor:
     return F.interpolate(image[None], size, mode="bilinear", antialias=True)[0]
 
 
-class StandIn(Protocol):
+class Runner(Protocol):
     """A faster way to run a `FrozenNetwork`."""
 
     precision: str
@@ -48,7 +48,7 @@ class FrozenNetwork:
     A pretrained network from RGB images (B, 3, H, W) in 0..255 to a tuple of tensors.
 
     It is no `nn.Module`, so that it stays out of checkpoints and optimisers, and it loads on first
-    use, which never comes when a cache or a `stand_in` answers for it.
+    use, which never comes when a cache or a `runner` answers for it.
 
     Args:
         source: a hub repository or a folder.
@@ -60,7 +60,7 @@ class FrozenNetwork:
         self, source: str, build: Callable[[str], nn.Module], size: tuple[int, int] | None
     ) -> None:
         self.source, self.build, self.size = source, build, size
-        self.stand_in: StandIn | None = None
+        self.runner: Runner | None = None
         self.module = once(self.load)
 
     def load(self) -> nn.Module:
@@ -79,7 +79,7 @@ class FrozenNetwork:
 
     @property
     def identity(self) -> str:
-        return f"{self.digest} {self.stand_in.precision if self.stand_in else 'float32'}"
+        return f"{self.digest} {self.runner.precision if self.runner else 'float32'}"
 
     def prepare(self, image: Tensor) -> Tensor:
         return image if self.size is None else resize(image, self.size)
@@ -89,7 +89,7 @@ class FrozenNetwork:
         """The outputs for each (3, H, W) RGB image, in float32."""
         images = [self.prepare(image) for image in images]
         results: list[tuple[Tensor, ...]] = [()] * len(images)
-        run = self.stand_in or self.module().to(images[0].device)
+        run = self.runner or self.module().to(images[0].device)
         # Only equal sizes share a batch, because padding would change the results.
         for group in group_by(images, lambda image: image.shape):
             # Not under the trainer's autocast: `precision` must describe what is cached.

@@ -11,9 +11,9 @@ from detectron2.structures import Boxes, Instances
 from torch import Tensor, nn
 
 from hoi_d2.errors import HOIError
-from hoi_d2.modeling.frozen import FrozenNetwork
-from hoi_d2.modeling.hub import fetch_json
-from hoi_d2.modeling.networks import DetectorNetwork
+from hoi_d2.modeling.pretrained.frozen import FrozenNetwork
+from hoi_d2.modeling.pretrained.hub import fetch_json
+from hoi_d2.modeling.pretrained.networks import DetectorNetwork
 from hoi_d2.modeling.registry import BOX_SOURCE_REGISTRY, get_part
 from hoi_d2.modeling.stage import Photos, Stage, StageOutput, backbone_settings
 from hoi_d2.structures import HOIRecord, Vocabulary

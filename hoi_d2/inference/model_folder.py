@@ -9,11 +9,11 @@ from safetensors.torch import save
 from torch import nn
 
 from hoi_d2.data.vocabularies import VOCABULARY_FILE, write_vocabulary
-from hoi_d2.engine.configuration import default_config, flat_config, load_config
 from hoi_d2.errors import HOIError
 from hoi_d2.files import PathLike, atomic_path
+from hoi_d2.inference.config_files import default_config, flat_config, load_config
 from hoi_d2.modeling import HOIRCNN
-from hoi_d2.modeling.hub import WEIGHTS_FILE, fetch
+from hoi_d2.modeling.pretrained.hub import WEIGHTS_FILE, fetch
 
 FORMAT_VERSION = 1
 FORMAT_FILE, CONFIG_FILE = "format.json", "config.yaml"

@@ -5,10 +5,10 @@ from safetensors import safe_open
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from hoi_d2.modeling.feature_maps import FeatureMaps, multiply_per_image
 from hoi_d2.modeling.graph import Nodes
-from hoi_d2.modeling.graph_networks import NodeBatchNorm
-from hoi_d2.modeling.hub import WEIGHTS_FILE, fetch, fetch_json
+from hoi_d2.modeling.head.feature_maps import FeatureMaps, multiply_per_image
+from hoi_d2.modeling.head.graph_networks import NodeBatchNorm
+from hoi_d2.modeling.pretrained.hub import WEIGHTS_FILE, fetch, fetch_json
 
 _PREFIX = "vision_model.head."
 # Cosine similarities differ by hundredths, and logits by whole numbers.

@@ -14,9 +14,9 @@ import torch
 from detectron2.modeling import build_model
 
 from hoi_d2 import HOIError, HOIPredictor, HOITrainer
-from hoi_d2.engine.building import load_trained_model
-from hoi_d2.engine.configuration import load_config
-from hoi_d2.engine.weights import load_weights
+from hoi_d2.inference.config_files import load_config
+from hoi_d2.inference.loading import load_trained_model
+from hoi_d2.inference.weights import load_weights
 
 pytestmark = pytest.mark.usefixtures("toy_data")
 

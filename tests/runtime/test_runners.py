@@ -14,10 +14,10 @@ from timm.models.resnet import Bottleneck
 
 from hoi_d2 import HOIPredictor
 from hoi_d2.data import toy
-from hoi_d2.modeling.frozen import FrozenNetwork
-from hoi_d2.modeling.networks import DetectorNetwork, SiglipNetwork, TimmNetwork
-from hoi_d2.runtime import converted, quantize
-from hoi_d2.runtime.stand_ins import BFloat16StandIn
+from hoi_d2.modeling.pretrained.frozen import FrozenNetwork
+from hoi_d2.modeling.pretrained.networks import DetectorNetwork, SiglipNetwork, TimmNetwork
+from hoi_d2.runtime import openvino_runner, quantize
+from hoi_d2.runtime.runners import BFloat16Runner
 
 
 def photos(*sizes):
@@ -29,11 +29,11 @@ def test_a_converted_detector_agrees_at_any_size_and_converts_once(networks, mon
     network = FrozenNetwork(str(networks / "detr"), DetectorNetwork, None)
     images = photos((96, 96), (64, 150), (96, 96))
     expected, plain_identity = network(images), network.identity
-    network.stand_in = converted.OpenVINOStandIn(network)
+    network.runner = openvino_runner.OpenVINORunner(network)
     torch.testing.assert_close(network(images), expected, atol=1e-3, rtol=1e-3)
     assert network.identity != plain_identity
 
-    network.stand_in = converted.OpenVINOStandIn(network)
+    network.runner = openvino_runner.OpenVINORunner(network)
     monkeypatch.setattr(network, "load", None)
     torch.testing.assert_close(network(images), expected, atol=1e-3, rtol=1e-3)
 
@@ -46,7 +46,7 @@ def test_photos_of_ever_new_shapes_do_not_fill_the_memory(networks):
         return pages * resource.getpagesize() / 1e6
 
     network = FrozenNetwork(str(networks / "detr"), DetectorNetwork, None)
-    network.stand_in = converted.OpenVINOStandIn(network)
+    network.runner = openvino_runner.OpenVINORunner(network)
     # From wide to narrow, so that no buffer has to grow.
     settled = megabytes_after(range(4000, 3000, -10))
     assert megabytes_after(range(3000, 64, -10)) - settled < 30
@@ -72,12 +72,12 @@ for width in [*range(64, 164), 64]:
 @pytest.mark.parametrize(("name", "build"), [("siglip", SiglipNetwork), ("timm", TimmNetwork)])
 def test_int8_is_close_to_float32_but_not_the_same(name, build, networks, tmp_path, monkeypatch):
     monkeypatch.setattr(quantize, "MIN_LINEAR_WEIGHTS", 0)
-    monkeypatch.setattr(converted, "ranges_path", lambda _: tmp_path / "ranges.safetensors")
+    monkeypatch.setattr(openvino_runner, "ranges_path", lambda _: tmp_path / "ranges.safetensors")
     network = FrozenNetwork(str(networks / name), build, (32, 32))
     image, *calibration = photos(*[(32, 32)] * 9)
     save_file(quantize.record_ranges(network.load(), calibration), tmp_path / "ranges.safetensors")
     ((expected,),) = network([image])
-    network.stand_in = converted.OpenVINOStandIn(network)
+    network.runner = openvino_runner.OpenVINORunner(network)
     ((found,),) = network([image])
     assert 1e-3 < (found - expected).norm() / expected.norm() < 0.05
 
@@ -96,32 +96,32 @@ def test_a_residual_block_rounds_its_shortcut_too():
 def test_only_features_drop_to_bfloat16_and_only_where_the_processor_has_it(
     has_bfloat16, edge_run, monkeypatch
 ):
-    monkeypatch.setattr(converted, "_processor", lambda: ["a CPU", ["BF16"] * has_bfloat16])
+    monkeypatch.setattr(openvino_runner, "_processor", lambda: ["a CPU", ["BF16"] * has_bfloat16])
     stages = HOIPredictor.from_pretrained(edge_run, device="cpu").model.stages
-    found = {name: stage.network.stand_in.precision.split()[0] for name, stage in stages.items()}
+    found = {name: stage.network.runner.precision.split()[0] for name, stage in stages.items()}
     features = "bfloat16" if has_bfloat16 else "float32"
     assert found == {"box_source": "float32", "feature_source": features}
 
     network, images = stages["feature_source"].network, photos((32, 32))
-    hints, import_model = [], converted.openvino.Core.import_model
+    hints, import_model = [], openvino_runner.openvino.Core.import_model
 
     def watched(core, blob, device, settings):
         hints.append(settings["INFERENCE_PRECISION_HINT"])
         return import_model(core, blob, device, settings)
 
-    monkeypatch.setattr(converted.openvino.Core, "import_model", watched)
+    monkeypatch.setattr(openvino_runner.openvino.Core, "import_model", watched)
     ((fast,),) = network(images)
     assert hints == ["bf16" if has_bfloat16 else "f32"]
-    network.stand_in = None
+    network.runner = None
     ((exact,),) = network(images)
     assert (fast - exact).norm() / exact.norm() < 0.03
 
 
-def test_the_gpu_stand_in_keeps_boxes_in_float32(networks):
+def test_the_gpu_runner_keeps_boxes_in_float32(networks):
     network = FrozenNetwork(str(networks / "detr"), DetectorNetwork, None)
     images = torch.stack(photos((64, 64), (64, 64)))
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    _, boxes = BFloat16StandIn(network, device)(images.to(device))
+    _, boxes = BFloat16Runner(network, device)(images.to(device))
     centres = (boxes[..., :2] + boxes[..., 2:]).cpu() / 2
     assert (centres - centres.bfloat16().float()).abs().max() > 1e-4
     assert (boxes.cpu() - network.module()(images)[1]).abs().median() < 0.02
@@ -138,7 +138,7 @@ def test_openvino_loads_without_its_telemetry():
 
 def test_a_forked_worker_does_not_hang_on_a_discarded_network(networks):
     network = FrozenNetwork(str(networks / "detr"), DetectorNetwork, None)
-    network.stand_in = converted.OpenVINOStandIn(network)
+    network.runner = openvino_runner.OpenVINORunner(network)
     network(photos((64, 64)))
     gc.disable()
     try:

@@ -15,11 +15,11 @@ from hoi_d2.data.images import ImageLike, as_rgb
 from hoi_d2.data.mapper import Sample
 from hoi_d2.data.preprocessing import Preprocessing
 from hoi_d2.data.verbs import vocabulary_from_phrases
-from hoi_d2.engine.building import load_trained_model
-from hoi_d2.engine.model_folder import model_config
-from hoi_d2.engine.weights import adapt_weights, assign_weights
 from hoi_d2.errors import HOIError
 from hoi_d2.files import PathLike
+from hoi_d2.inference.loading import load_trained_model
+from hoi_d2.inference.model_folder import model_config
+from hoi_d2.inference.weights import adapt_weights, assign_weights
 from hoi_d2.modeling import HOIRCNN
 from hoi_d2.runtime.workers import default_batch_size, side_by_side, worker_count
 from hoi_d2.streams import batched

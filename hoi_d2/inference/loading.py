@@ -7,9 +7,9 @@ from detectron2.utils import comm
 from torch import nn
 
 from hoi_d2.data.vocabularies import configured_vocabulary
-from hoi_d2.engine.model_folder import resolve_weights
-from hoi_d2.engine.weights import load_weights
 from hoi_d2.errors import HOIError
+from hoi_d2.inference.model_folder import resolve_weights
+from hoi_d2.inference.weights import load_weights
 from hoi_d2.modeling import HOIRCNN
 from hoi_d2.modeling.registry import get_part
 from hoi_d2.runtime import accelerate, limit_kernel_cache

@@ -6,12 +6,12 @@ import torch
 from torch import Tensor, nn
 
 from hoi_d2.modeling.feature_sources import FeatureSource
-from hoi_d2.modeling.frozen import FrozenNetwork, once
+from hoi_d2.modeling.pretrained.frozen import FrozenNetwork, once
 from hoi_d2.modeling.stage import Stage
 from hoi_d2.runtime.quantize import MIN_LINEAR_WEIGHTS
 
 
-class BFloat16StandIn:
+class BFloat16Runner:
     """The module itself, channels-last and under autocast."""
 
     precision = "bfloat16"
@@ -41,12 +41,12 @@ def accelerate(model: nn.Module, device: torch.device) -> None:
         if not isinstance(stage, Stage) or (network := stage.network) is None:
             continue
         if device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False):
-            network.stand_in = BFloat16StandIn(network, device)
+            network.runner = BFloat16Runner(network, device)
         elif device.type == "cpu" and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512"):
-            from hoi_d2.runtime.converted import OpenVINOStandIn
+            from hoi_d2.runtime.openvino_runner import OpenVINORunner
 
             # bfloat16 would move a detector's boxes by pixels.
-            network.stand_in = OpenVINOStandIn(network, bfloat16=isinstance(stage, FeatureSource))
+            network.runner = OpenVINORunner(network, bfloat16=isinstance(stage, FeatureSource))
 
 
 def limit_kernel_cache(model: nn.Module) -> None:
@@ -55,5 +55,5 @@ def limit_kernel_cache(model: nn.Module) -> None:
     reads this limit at its first convolution. So does OpenVINO, which would only be slowed by it.
     """
     networks = [stage.network for stage in model.modules() if isinstance(stage, Stage)]
-    if not any(network and network.stand_in for network in networks):
+    if not any(network and network.runner for network in networks):
         os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "64")

@@ -4,8 +4,8 @@ import numpy as np
 from torch import Tensor
 from torch.nn import functional as F
 
-from hoi_d2.modeling.detections import Detections
-from hoi_d2.modeling.feature_maps import FeatureMaps
+from hoi_d2.modeling.boxes.detections import Detections
+from hoi_d2.modeling.head.feature_maps import FeatureMaps
 from hoi_d2.modeling.roi_heads import ScoredGraph
 from hoi_d2.structures import NO_OBJECT, Attention, HOIRecord, Vocabulary
 

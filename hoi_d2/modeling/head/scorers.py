@@ -8,8 +8,8 @@ from detectron2.config import CfgNode, configurable
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from hoi_d2.modeling.feature_maps import FeatureMaps
 from hoi_d2.modeling.graph import Graph, GraphState, Widths, gather_rows, segment_max
+from hoi_d2.modeling.head.feature_maps import FeatureMaps
 from hoi_d2.modeling.registry import SCORER_REGISTRY
 from hoi_d2.structures import NO_INTERACTION, NO_OBJECT, Vocabulary, name_key
 

@@ -11,9 +11,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from hoi_d2.modeling.graph import Graph, GraphState, segment_sum
+from hoi_d2.modeling.head.scorers import ActionScores, real_interactions
+from hoi_d2.modeling.head.targets import Labels
 from hoi_d2.modeling.registry import LOSS_REGISTRY
-from hoi_d2.modeling.scorers import ActionScores, real_interactions
-from hoi_d2.modeling.targets import Labels
 from hoi_d2.structures import Vocabulary
 
 

@@ -1,0 +1,72 @@
+"""Every environment variable and warning filter that we set, and the check for Detectron2."""
+
+import os
+import warnings
+from importlib.util import find_spec
+
+PLUGINS = "HOI_D2_PLUGINS"
+
+# Detectron2 causes these warnings, and a user can do nothing about them.
+_DETECTRON2_WARNINGS = (
+    r"`torch\.jit\.\w+` is (deprecated|not supported)",
+    "torch.meshgrid: in an upcoming release",
+    "TypedStorage is deprecated",
+)
+
+
+class MissingLibraryError(ImportError):
+    """A library is absent or unusable. The message says how to install it."""
+
+
+def prepare_process() -> None:
+    """Importing hoi_d2 calls this, because the settings must come before PyTorch's import."""
+    # PyTorch's idle OpenMP threads would otherwise spin for 200 ms on cores that OpenVINO needs.
+    os.environ.setdefault("KMP_BLOCKTIME", "1")
+    for message in _DETECTRON2_WARNINGS:
+        warnings.filterwarnings("ignore", message)
+
+
+def require_detectron2() -> None:
+    if find_spec("detectron2") is None:
+        raise MissingLibraryError(
+            "hoi_d2 needs Detectron2, which has no official PyPI release. Install it with "
+            "`conda install -c conda-forge detectron2`, or build it as described at "
+            "https://detectron2.readthedocs.io/tutorials/install.html",
+            name="detectron2",
+        )
+    import torch
+
+    if not hasattr(torch.jit, "script"):
+        raise MissingLibraryError(
+            f"Detectron2 cannot run on PyTorch {torch.__version__}, which has no torch.jit.script. "
+            'Run `pip install "torch<2.16"`, and build Detectron2 again.',
+            name="torch",
+        )
+
+
+def require_extra(extra: str, *modules: str) -> None:
+    if missing := [module for module in modules if find_spec(module) is None]:
+        raise MissingLibraryError(
+            f'{missing[0]} is not installed. In the checkout, run: pip install ".[{extra}]"'
+        )
+
+
+def limit_kernel_cache() -> None:
+    """
+    PyTorch keeps 1,024 kernels for past shapes of photo, which fragments gigabytes of heap. It
+    reads this limit at its first convolution.
+    """
+    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "64")
+
+
+def add_plugins(*modules: str) -> None:
+    """The variable carries them to the processes that this one starts."""
+    os.environ[PLUGINS] = os.pathsep.join([*plugins(), *modules])
+
+
+def plugins() -> list[str]:
+    return [name for name in os.environ.get(PLUGINS, "").split(os.pathsep) if name]
+
+
+def disable_onnx_runtime_reports() -> None:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"

@@ -1,0 +1,1 @@
+"""The parts of the ROI head, from encoders to losses."""

@@ -1,0 +1,1 @@
+"""Frozen pretrained networks, and the hub that they come from."""
