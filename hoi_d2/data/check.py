@@ -13,7 +13,7 @@ from tqdm import tqdm
 
 from hoi_d2.data.annotations import Annotations
 from hoi_d2.data.formats import read_annotations
-from hoi_d2.data.formats.source import Problems
+from hoi_d2.data.formats.data_file import Problems
 from hoi_d2.data.images import photo_size, read_photo
 from hoi_d2.errors import HOIError
 from hoi_d2.files import PathLike, file_digest

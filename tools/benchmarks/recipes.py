@@ -7,7 +7,7 @@ from typing import Any
 from hoi_d2.data.annotations import Annotations
 from hoi_d2.data.catalog import register_hoi_dataset
 from hoi_d2.data.formats import read_annotations
-from hoi_d2.data.formats.source import Source
+from hoi_d2.data.formats.data_file import DataFile
 from hoi_d2.data.images import photo_size
 from hoi_d2.engine.trainer import HOITrainer
 from hoi_d2.inference.config_files import load_config
@@ -37,7 +37,7 @@ def listed_photos(args: argparse.Namespace) -> Annotations:
 def register_training_data(args: argparse.Namespace) -> None:
     """Registers "hico_boxes", "vcoco_photos" (the listed photos) and "vcoco_boxes" (the rest)."""
     trainval, ids = read_annotations(args.vcoco), _listed_ids()
-    sizes = Source(args.sizes).decode(dict[str, tuple[int, int]]) if args.sizes else {}
+    sizes = DataFile(args.sizes).decode(dict[str, tuple[int, int]]) if args.sizes else {}
     records = []
     for image_id, record in zip(trainval.image_ids, trainval.records, strict=True):
         size = sizes.get(str(image_id)) if sizes else photo_size(args.photos / record.file_name)

@@ -1,12 +1,12 @@
 """Steps that the readers share in making records."""
 
 from collections.abc import Iterable, Sequence
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
 
-from hoi_d2.data.formats.source import Source
+from hoi_d2.data.formats.data_file import DataFile
 from hoi_d2.errors import HOIError
 from hoi_d2.structures import NO_OBJECT, PERSON, Action, HOIRecord, Vocabulary, name_key
 
@@ -14,14 +14,12 @@ Box = tuple[float, float, float, float]
 Index = Annotated[int, msgspec.Meta(ge=0, lt=1 << 31)]
 Side = Annotated[int, msgspec.Meta(gt=0, lt=1 << 31)]
 Name = Annotated[str, msgspec.Meta(pattern=r"\S")]
-T = TypeVar("T")
-
 
 MAX_CLASS_TABLE = 50_000_000
 """The limit on verbs times object classes."""
 
 
-def lookup(table: Sequence[T], index: int, what: str, first: int = 0) -> T:
+def lookup[T](table: Sequence[T], index: int, what: str, first: int = 0) -> T:
     """The entry for an id that counts from `first`."""
     if not first <= index < first + len(table):
         raise HOIError(f"{what} {index} is outside {first}..{first + len(table) - 1}")
@@ -61,8 +59,8 @@ def pair_table(
 class NamedRecords:
     """Collects records whose classes are given by name. The vocabulary is known only at the end."""
 
-    def __init__(self, source: Source) -> None:
-        self.source = source
+    def __init__(self, file: DataFile) -> None:
+        self.file = file
         self._objects: dict[str, int] = {PERSON: 0}
         self._actions: dict[tuple[str, str | None], int] = {}
         self._drafts: list[tuple[str, dict[str, Any]]] = []
@@ -88,7 +86,7 @@ class NamedRecords:
             Action(verb.strip(), (role or "").strip() or None) for verb, role in self._actions
         ]
         if len(objects) * len(actions) > MAX_CLASS_TABLE:
-            raise self.source.error(
+            raise self.file.error(
                 f"{len(actions):,} verbs times {len(objects):,} object classes is over the limit "
                 f"of {MAX_CLASS_TABLE:,}"
             )
@@ -96,7 +94,7 @@ class NamedRecords:
         object_names, new_class = _merge_spellings(objects, object_keys)
         action_names, new_action = _merge_spellings(actions, [action.key for action in actions])
 
-        if self.source.problems is not None:
+        if self.file.problems is not None:
             self._note_spellings(objects, [object_names[index] for index in new_class])
             self._note_spellings(actions, [action_names[index] for index in new_action])
 
@@ -116,7 +114,7 @@ class NamedRecords:
 
         records = []
         for where, columns in self._drafts:
-            with self.source.record(where):
+            with self.file.record(where):
                 records.append(HOIRecord(vocabulary=vocabulary, **columns))
                 self.places.append(where)
         return records, vocabulary
@@ -124,14 +122,14 @@ class NamedRecords:
     def _note_spellings(self, written: Sequence[object], kept: Sequence[object]) -> None:
         for name, spelling in zip(written, kept, strict=True):
             if name != spelling:
-                self.source.warn(f"'{name}' is read as '{spelling}'")
+                self.file.warn(f"'{name}' is read as '{spelling}'")
 
 
-def _number(names: Iterable[T], ids: dict[T, int]) -> np.ndarray:
+def _number[T](names: Iterable[T], ids: dict[T, int]) -> np.ndarray:
     return np.array([ids.setdefault(name, len(ids)) for name in names], dtype=np.int64)
 
 
-def _merge_spellings(names: list[T], keys: list[Any]) -> tuple[tuple[T, ...], np.ndarray]:
+def _merge_spellings[T](names: list[T], keys: list[Any]) -> tuple[tuple[T, ...], np.ndarray]:
     """One name for each key in sorted order, and the new index of each old name."""
     spelling = dict(zip(reversed(keys), reversed(names), strict=True))
     position = {key: index for index, key in enumerate(sorted(spelling))}

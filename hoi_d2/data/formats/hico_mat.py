@@ -7,23 +7,23 @@ import numpy as np
 from hoi_d2.data.annotations import Annotations
 from hoi_d2.data.builtin import hico_vocabulary
 from hoi_d2.data.formats.building import Box, lookup, pair_table
+from hoi_d2.data.formats.data_file import DataFile
 from hoi_d2.data.formats.hico import hico_annotations
 from hoi_d2.data.formats.matlab import MatReader, load_mat
-from hoi_d2.data.formats.source import Source
 from hoi_d2.errors import HOIError
 from hoi_d2.structures import HOIRecord
 from hoi_d2.structures.boxes import FROM_ONE_BASED
 
 
-def read_hico_mat(source: Source, split: str) -> Annotations:
-    labels, objects = source.path.with_name("anno.mat"), None
+def read_hico_mat(file: DataFile, split: str) -> Annotations:
+    labels, objects = file.path.with_name("anno.mat"), None
     with MatReader() as reader:
-        (photos,) = reader.read(load_mat, source, [f"bbox_{split}"])
+        (photos,) = reader.read(load_mat, file, [f"bbox_{split}"])
         if split == "test" and labels.is_file():
-            objects = reader.read(_labelled_objects, Source(labels))
+            objects = reader.read(_labelled_objects, DataFile(labels))
     records = []
     for number, photo in enumerate(_structs(photos), 1):
-        with source.record(f"bbox_{split}({number})"):
+        with file.record(f"bbox_{split}({number})"):
             try:
                 records.append(_record(photo))
             except HOIError:
@@ -67,12 +67,12 @@ def _record(photo: dict[str, Any]) -> HOIRecord:
     )
 
 
-def _labelled_objects(source: Source) -> dict[str, list[int]]:
+def _labelled_objects(file: DataFile) -> dict[str, list[int]]:
     """By test photo, the object of each class whose image-level label is positive."""
-    labels, names = load_mat(source, ["anno_test", "list_test"])
+    labels, names = load_mat(file, ["anno_test", "list_test"])
     combinations, names = hico_vocabulary().combinations, np.atleast_1d(names)
     if np.size(labels) != len(combinations) * len(names):
-        raise source.error("anno_test must have a row for each class and a column for each photo")
+        raise file.error("anno_test must have a row for each class and a column for each photo")
     objects: dict[str, list[int]] = {}
     for label, photo in np.argwhere(np.reshape(labels, (len(combinations), -1)) == 1).tolist():
         objects.setdefault(str(names[photo]), []).append(combinations[label][1])

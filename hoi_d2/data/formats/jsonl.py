@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from hoi_d2.data.formats.building import Box, Index, Name, NamedRecords, Side
-from hoi_d2.data.formats.source import Source
+from hoi_d2.data.formats.data_file import DataFile
 from hoi_d2.data.formats.writing import writing
 from hoi_d2.errors import HOIError
 from hoi_d2.files import PathLike
@@ -45,11 +45,11 @@ class _Line(msgspec.Struct):
 _DECODER = msgspec.json.Decoder(_Line, strict=False)
 
 
-def read_jsonl(source: Source, *, need_scores: bool = False) -> NamedRecords:
+def read_jsonl(file: DataFile, *, need_scores: bool = False) -> NamedRecords:
     """Read every line. Scores are kept for the lines on which every item has one."""
-    named = NamedRecords(source)
-    for number, text in source.lines():
-        with source.record(where := f"line {number}"):
+    named = NamedRecords(file)
+    for number, text in file.lines():
+        with file.record(where := f"line {number}"):
             line = _decode(text)
             instances, interactions = line.instances or [], line.interactions or []
             scores = [item.score for item in interactions]

@@ -14,7 +14,7 @@ import msgspec
 
 from hoi_d2.data.builtin import parse_action
 from hoi_d2.data.formats.building import Name, NamedRecords, Side
-from hoi_d2.data.formats.source import Source
+from hoi_d2.data.formats.data_file import DataFile
 from hoi_d2.errors import HOIError, some
 from hoi_d2.structures import NO_OBJECT, PERSON, name_key
 
@@ -60,33 +60,33 @@ class _Task(msgspec.Struct):
     predictions: list[_Annotation | int] = []
 
 
-def read_label_studio(source: Source, *, accept_predictions: bool = False) -> NamedRecords:
+def read_label_studio(file: DataFile, *, accept_predictions: bool = False) -> NamedRecords:
     """
     Read each task's ground-truth annotation or, failing that, its newest. A task that nobody
     submitted is left out: it is no evidence that nothing happens in the photo.
     """
-    tasks: list[tuple[str, _Task]] = source.entries(_Task, source.outline)
+    tasks: list[tuple[str, _Task]] = file.entries(_Task, file.outline)
     if not any(task.annotations for _, task in tasks):
         if not accept_predictions:
-            raise source.error("no task has been submitted. Label them, then export as JSON")
-        source.warn("no task has been submitted, so the pre-annotations are read")
+            raise file.error("no task has been submitted. Label them, then export as JSON")
+        file.warn("no task has been submitted, so the pre-annotations are read")
         for _, task in tasks:
             task.annotations = [item for item in task.predictions if not isinstance(item, int)]
 
-    named, left_out = NamedRecords(source), []
+    named, left_out = NamedRecords(file), []
     for (where, task), name in zip(tasks, _file_names(task for _, task in tasks), strict=True):
         where = where if task.id is None else f"task {task.id}"
         submitted = [item for item in reversed(task.annotations) if not item.was_cancelled]
         if not submitted:
             left_out.append(name or where)
             continue
-        with source.record(f"{where} ({name})"):
+        with file.record(f"{where} ({name})"):
             if not name:
                 raise HOIError("the task's data names no image")
             chosen = max(submitted, key=lambda item: (item.ground_truth, item.updated_at or ""))
             named.add(where, file_name=name, **_columns(chosen.result or [], task.data))
     if left_out:
-        source.warn(f"{len(left_out)} tasks were not submitted and are left out: {some(left_out)}")
+        file.warn(f"{len(left_out)} tasks were not submitted and are left out: {some(left_out)}")
     return named
 
 

@@ -16,7 +16,7 @@ def named_annotations(named: NamedRecords) -> Annotations:
     drafts, vocabulary = named.finish()
     records = []
     for where, record in zip(named.places, drafts, strict=True):
-        with named.source.record(f"{where}: {record.file_name}"):
+        with named.file.record(f"{where}: {record.file_name}"):
             # A model's boxes and guesses are judged by the evaluation, not here.
             if record.scores is None and record.box_scores is None:
                 _check(record)
@@ -27,7 +27,7 @@ def named_annotations(named: NamedRecords) -> Annotations:
         if hico and all(r.vocabulary.valid[r.actions, r.object_classes].all() for r in hico):
             return hico_annotations(hico)
         if records:
-            named.source.warn(
+            named.file.warn(
                 "the photos are HICO-DET's, but some classes are not. The metric is pair mAP"
             )
     from_coco = all(COCO_PHOTO.search(record.file_name) for record in records)

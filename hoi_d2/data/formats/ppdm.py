@@ -13,6 +13,7 @@ from hoi_d2.data.builtin import (
     vcoco_vocabulary,
 )
 from hoi_d2.data.formats.building import Box, NamedRecords, lookup, pair_table
+from hoi_d2.data.formats.data_file import DataFile
 from hoi_d2.data.formats.hico import hico_annotations
 from hoi_d2.data.formats.named import named_annotations
 from hoi_d2.data.formats.ppdm_layout import (
@@ -24,51 +25,50 @@ from hoi_d2.data.formats.ppdm_layout import (
     is_training,
     vcoco_dialect,
 )
-from hoi_d2.data.formats.source import Source
 from hoi_d2.errors import HOIError
 from hoi_d2.structures import NO_OBJECT, HOIRecord
 
 logger = logging.getLogger(__name__)
 
 
-def read_ppdm(source: Source) -> Annotations:
+def read_ppdm(file: DataFile) -> Annotations:
     photos: list[tuple[str, Photo]] = [
         (f"{where} ({photo.file_name})", photo)
-        for where, photo in source.entries(Photo, source.outline)
+        for where, photo in file.entries(Photo, file.outline)
     ]
     for where, photo in photos:
-        photo.hoi_annotation = list(_within_range(source, where, photo))
+        photo.hoi_annotation = list(_within_range(file, where, photo))
     names = [photo.file_name for _, photo in photos]
     items = [item for _, photo in photos for item in photo.hoi_annotation]
     boxes = [box for _, photo in photos for box in photo.annotations]
     if any(item.verb for item in items) or (not items and all(box.name for box in boxes)):
-        return _read_named(source, photos)
+        return _read_named(file, photos)
 
-    file_name = source.path.name.lower()
+    file_name = file.path.name.lower()
     numbered = any(item.hoi_category_id for item in items)
     if numbered or all(map(HICO_PHOTO.search, names)) or "hico" in file_name:
-        dialect = hico_dialect(is_training(source.path, numbered))
-        return hico_annotations(_records(source, photos, dialect))
+        dialect = hico_dialect(is_training(file.path, numbered))
+        return hico_annotations(_records(file, photos, dialect))
     if all(map(COCO_PHOTO.search, names)) or "vcoco" in file_name:
-        return Annotations(_records(source, photos, vcoco_dialect()), vcoco_vocabulary())
+        return Annotations(_records(file, photos, vcoco_dialect()), vcoco_vocabulary())
     if "hoia" not in file_name.replace("-", "").replace("_", ""):
         logger.warning(
             "%s names no classes, and is read as HOI-A. If it is other data, give each box a "
             '"name" and each interaction a "verb".',
-            source.path,
+            file.path,
         )
-    records = _records(source, photos, counted_from_one(hoia_vocabulary()))
+    records = _records(file, photos, counted_from_one(hoia_vocabulary()))
     return Annotations(records, hoia_vocabulary(), "hoia")
 
 
-def _within_range(source: Source, where: str, photo: Photo) -> Iterator[Interaction]:
+def _within_range(file: DataFile, where: str, photo: Photo) -> Iterator[Interaction]:
     """The published files have a few interactions that point past their boxes."""
     count = len(photo.annotations)
     for position, item in enumerate(photo.hoi_annotation):
         if 0 <= item.subject_id < count and NO_OBJECT <= item.object_id < count:
             yield item
         else:
-            source.warn(
+            file.warn(
                 f"{where}: interaction {position} joins the boxes {item.subject_id} and "
                 f"{item.object_id} of {count}, and is left out"
             )
@@ -82,12 +82,12 @@ def _geometry(photo: Photo) -> dict[str, Any]:
     }
 
 
-def _read_named(source: Source, photos: list[tuple[str, Photo]]) -> Annotations:
-    named = NamedRecords(source)
+def _read_named(file: DataFile, photos: list[tuple[str, Photo]]) -> Annotations:
+    named = NamedRecords(file)
     for where, photo in photos:
         labels = [box.name or "" for box in photo.annotations]
         actions = [(item.verb or "", item.role) for item in photo.hoi_annotation]
-        with source.record(where):
+        with file.record(where):
             if not all(labels) or not all(verb for verb, _ in actions):
                 raise HOIError("this file names its classes, but a `name` or `verb` is missing")
             # What goes wrong later names the photo itself.
@@ -96,12 +96,12 @@ def _read_named(source: Source, photos: list[tuple[str, Photo]]) -> Annotations:
     return named_annotations(named)
 
 
-def _records(source: Source, photos: list[tuple[str, Photo]], dialect: Dialect) -> list[HOIRecord]:
+def _records(file: DataFile, photos: list[tuple[str, Photo]], dialect: Dialect) -> list[HOIRecord]:
     records = []
     for where, photo in photos:
-        with source.record(where):
+        with file.record(where):
             if dialect.vocabulary is hico_vocabulary():
-                pairs = _hico_pairs(source, where, photo, dialect)
+                pairs = _hico_pairs(file, where, photo, dialect)
                 table = pair_table(pairs, dialect.vocabulary.person, dialect.shift)
             else:
                 table = _geometry(photo) | {
@@ -113,7 +113,7 @@ def _records(source: Source, photos: list[tuple[str, Photo]], dialect: Dialect) 
 
 
 def _hico_pairs(
-    source: Source, where: str, photo: Photo, dialect: Dialect
+    file: DataFile, where: str, photo: Photo, dialect: Dialect
 ) -> Iterator[tuple[Box, Box, int, int]]:
     vocabulary = dialect.vocabulary
     for item in photo.hoi_annotation:
@@ -126,4 +126,4 @@ def _hico_pairs(
             yield person.bbox, thing.bbox, *labels
         else:
             verb = vocabulary.actions[labels[0]]
-            source.warn(f"{where}: HICO-DET has no class for '{verb}' with this object; left out")
+            file.warn(f"{where}: HICO-DET has no class for '{verb}' with this object; left out")

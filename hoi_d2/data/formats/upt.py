@@ -5,8 +5,8 @@ import msgspec
 from hoi_d2.data.annotations import Annotations
 from hoi_d2.data.builtin import hico_vocabulary, parse_action, vcoco_pair_vocabulary
 from hoi_d2.data.formats.building import Box, Name, Side, lookup, pair_table, parallel
+from hoi_d2.data.formats.data_file import DataFile
 from hoi_d2.data.formats.hico import hico_annotations
-from hoi_d2.data.formats.source import Source
 from hoi_d2.errors import HOIError
 from hoi_d2.structures import PERSON, Action, HOIRecord, Vocabulary, name_key
 from hoi_d2.structures.boxes import FROM_ONE_BASED
@@ -43,8 +43,8 @@ class _PairFile(msgspec.Struct):
     images: list[int] = []
 
 
-def read_upt_hico(source: Source) -> Annotations:
-    content: _HicoFile = source.decode(_HicoFile)
+def read_upt_hico(file: DataFile) -> Annotations:
+    content: _HicoFile = file.decode(_HicoFile)
     try:
         vocabulary = _hico_file_vocabulary(content)
         photos = parallel(
@@ -53,11 +53,11 @@ def read_upt_hico(source: Source) -> Annotations:
         for index in content.rare or ():
             lookup(vocabulary.combinations, index, "the rare class")
     except HOIError as problem:
-        raise source.error(problem) from None
+        raise file.error(problem) from None
 
     records = []
     for number, (name, (width, height), raw) in enumerate(photos, 1):
-        with source.record(f"record {number} ({name})"):
+        with file.record(f"record {number} ({name})"):
             photo = msgspec.json.decode(raw, type=_HicoPhoto, strict=False)
             rows = parallel(boxes_h=photo.boxes_h, boxes_o=photo.boxes_o, hoi=photo.hoi)
             pairs = [(h, o, *lookup(vocabulary.combinations, hoi, "hoi")) for h, o, hoi in rows]
@@ -95,16 +95,16 @@ def _with_person(objects: list[str]) -> tuple[str, ...]:
     return tuple(objects) if PERSON in map(name_key, objects) else (*objects, PERSON)
 
 
-def read_upt_pairs(source: Source) -> Annotations:
-    content: _PairFile = source.decode(_PairFile)
+def read_upt_pairs(file: DataFile) -> Annotations:
+    content: _PairFile = file.decode(_PairFile)
     first = int([name_key(name) for name in content.objects[:1]] == ["background"])
     objects = _with_person(content.objects[first:])
     actions = tuple(map(parse_action, content.classes))
     action_ids, class_ids = range(len(actions)), range(len(content.objects) - first)
 
     tables = []
-    for where, photo in source.entries(_PairPhoto, content.annotations):
-        with source.record(f"{where} ({photo.file_name})"):
+    for where, photo in file.entries(_PairPhoto, content.annotations):
+        with file.record(f"{where} ({photo.file_name})"):
             rows = parallel(
                 boxes_h=photo.boxes_h,
                 boxes_o=photo.boxes_o,
@@ -121,14 +121,14 @@ def read_upt_pairs(source: Source) -> Annotations:
     try:
         vocabulary = Vocabulary(objects, actions, tuple(seen))
     except HOIError as problem:
-        raise source.error(problem) from None
+        raise file.error(problem) from None
     vcoco = vcoco_pair_vocabulary()
     if vocabulary.has_names_of(vcoco):
         vocabulary = vcoco
 
     records = []
     for where, name, pairs in tables:
-        with source.record(where):
+        with file.record(where):
             table = pair_table(pairs, vocabulary.person)
             records.append(HOIRecord(vocabulary=vocabulary, file_name=name, **table))
     ids = {}

@@ -11,7 +11,7 @@ from pycocotools.coco import COCO
 from hoi_d2.data.annotations import Annotations
 from hoi_d2.data.builtin import vcoco_vocabulary
 from hoi_d2.data.formats.building import Box, Name, Side, parallel
-from hoi_d2.data.formats.source import Source
+from hoi_d2.data.formats.data_file import DataFile
 from hoi_d2.errors import HOIError
 from hoi_d2.files import PathLike
 from hoi_d2.structures import NO_OBJECT, Action, HOIRecord, Vocabulary
@@ -62,38 +62,38 @@ class _Instances(msgspec.Struct):
     categories: list[_Category]
 
 
-def read_vcoco(source: Source, coco_instances: PathLike | None) -> Annotations:
+def read_vcoco(file: DataFile, coco_instances: PathLike | None) -> Annotations:
     """Boxes are prepared as the official evaluator does: clipped, and dropped when too thin."""
-    instances = Source(coco_instances or _instances_beside(source))
+    instances = DataFile(coco_instances or _instances_beside(file))
     coco = COCO()
     coco.dataset = msgspec.to_builtins(instances.decode(_Instances))
     with redirect_stdout(None):
         coco.createIndex()
-    entries: list[_Action] = source.decode(list[_Action])
+    entries: list[_Action] = file.decode(list[_Action])
     try:
         vocabulary = _vocabulary(entries, [category["name"] for category in coco.cats.values()])
         people = _people_by_photo(entries)
     except HOIError as problem:
-        raise source.error(problem) from None
+        raise file.error(problem) from None
     classes = {id: vocabulary.find_object(category["name"]) for id, category in coco.cats.items()}
 
     records, coco_ids = [], {}
     for image_id in sorted(people):
-        with source.record(f"image {image_id}"):
+        with file.record(f"image {image_id}"):
             if image_id not in coco.imgs:
                 raise HOIError(f"{instances.path} has no such image. Is it for another split?")
-            record = _record(coco, image_id, people[image_id], classes, vocabulary, source)
+            record = _record(coco, image_id, people[image_id], classes, vocabulary, file)
             records.append(record)
             coco_ids[record.file_name] = image_id
     return Annotations(records, vocabulary, "vcoco", coco_ids=coco_ids)
 
 
-def _instances_beside(source: Source) -> Path:
-    for folder in (source.path.parent, source.path.absolute().parent.parent):
+def _instances_beside(file: DataFile) -> Path:
+    for folder in (file.path.parent, file.path.absolute().parent.parent):
         for name in (INSTANCES_NAME, f"{INSTANCES_NAME}.gz"):
             if (folder / name).is_file():
                 return folder / name
-    raise source.error(
+    raise file.error(
         f"official V-COCO files hold no boxes. Give {INSTANCES_NAME} with --coco-instances, or "
         "put it in this folder or the one above"
     )
@@ -138,7 +138,7 @@ def _record(
     people: dict[int, list[tuple[int, int]]],
     classes: dict[int, int | None],
     vocabulary: Vocabulary,
-    source: Source,
+    file: DataFile,
 ) -> HOIRecord:
     image = coco.imgs[image_id]
     listed: list[dict[str, Any]] = coco.imgToAnns[image_id]
@@ -159,7 +159,7 @@ def _record(
     for person, row in rows.items():
         for action, thing in people.get(person, ()):
             if thing and thing not in rows:
-                source.warn(
+                file.warn(
                     f"image {image_id}: the object {thing} of person {person} has no usable box, "
                     "and counts as not visible"
                 )

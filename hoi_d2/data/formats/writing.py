@@ -6,7 +6,7 @@ from typing import IO
 
 import msgspec
 
-from hoi_d2.data.formats.source import open_file
+from hoi_d2.data.formats.data_file import open_file
 from hoi_d2.files import PathLike, atomic_path
 
 

@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from hoi_d2.data.annotations import Annotations
+from hoi_d2.data.formats.data_file import DataFile
 from hoi_d2.data.formats.jsonl import read_jsonl
 from hoi_d2.data.formats.reading import is_jsonl, top_keys
-from hoi_d2.data.formats.source import Source
 from hoi_d2.errors import HOIError
 from hoi_d2.evaluation.protocols.hico import HicoProtocol
 from hoi_d2.evaluation.protocols.vcoco import VcocoProtocol
@@ -29,16 +29,16 @@ def read_predictions(path: PathLike, annotations: Annotations) -> list[HOIRecord
     path = Path(path)
     if (path / "predictions.jsonl").is_file():
         path = path / "predictions.jsonl"
-    source = Source(path)
-    if path.is_dir() or source.suffix == ".mat":
+    file = DataFile(path)
+    if path.is_dir() or file.suffix == ".mat":
         return read_caches(path, annotations)
-    if source.suffix in (".pkl", ".pickle"):
-        return vcoco_records(source, load_plain_pickle(source), annotations)
-    if is_jsonl(source):
-        return read_jsonl(source, need_scores=True).finish()[0]
-    if isinstance(source.outline, list) and (not source.outline or "image_id" in top_keys(source)):
-        return vcoco_records(source, source.decode(list), annotations)
-    raise source.error(
+    if file.suffix in (".pkl", ".pickle"):
+        return vcoco_records(file, load_plain_pickle(file), annotations)
+    if is_jsonl(file):
+        return read_jsonl(file, need_scores=True).finish()[0]
+    if isinstance(file.outline, list) and (not file.outline or "image_id" in top_keys(file)):
+        return vcoco_records(file, file.decode(list), annotations)
+    raise file.error(
         "predictions are JSON Lines (one record a line), HICO-DET .mat caches or a V-COCO pickle"
     )
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from hoi_d2.data.annotations import Annotations
 from hoi_d2.data.builtin import hico_vocabulary
+from hoi_d2.data.formats.data_file import DataFile
 from hoi_d2.data.formats.matlab import MatReader, load_mat
 from hoi_d2.data.formats.matlab_writer import matrix_cell, write_cells
-from hoi_d2.data.formats.source import Source
 from hoi_d2.errors import HOIError
 from hoi_d2.evaluation.protocols.hico import HicoProtocol
 from hoi_d2.structures import HOIRecord
@@ -49,7 +49,7 @@ def read_caches(path: Path, annotations: Annotations) -> list[HOIRecord]:
     cells: list[list[tuple[int, np.ndarray]]] = [[] for _ in names]
     with MatReader() as reader:
         for file, classes in files.items():
-            for row, photo, rows in reader.read(_filled_cells, Source(file), len(classes), names):
+            for row, photo, rows in reader.read(_filled_cells, DataFile(file), len(classes), names):
                 cells[photo].append((classes[row], rows))
 
     combinations = np.array(vocabulary.combinations)
@@ -58,7 +58,7 @@ def read_caches(path: Path, annotations: Annotations) -> list[HOIRecord]:
         table = np.concatenate([np.zeros((0, 9)), *(rows for _, rows in filled)]) + _SHIFT
         labels = [label for label, rows in filled for _ in range(len(rows))]
         actions, objects = combinations[labels].T
-        with Source(path).record(f"photo {len(records) + 1}"):
+        with DataFile(path).record(f"photo {len(records) + 1}"):
             records.append(
                 HOIRecord(
                     vocabulary=vocabulary,
@@ -77,16 +77,16 @@ def read_caches(path: Path, annotations: Annotations) -> list[HOIRecord]:
 
 
 def _filled_cells(
-    source: Source, classes: int, names: list[str]
+    file: DataFile, classes: int, names: list[str]
 ) -> list[tuple[int, int, np.ndarray]]:
-    (cells,) = load_mat(source, ["all_boxes"], simplify=False)
+    (cells,) = load_mat(file, ["all_boxes"], simplify=False)
     if getattr(cells, "dtype", None) != np.dtype(object):
-        raise source.error(
+        raise file.error(
             "all_boxes is a plain matrix, not a cell array. PPDM and GEN-VLKT write such files as "
             "a first step; convert them with their script"
         )
     if cells.shape != (classes, len(names)):
-        raise source.error(
+        raise file.error(
             f"all_boxes has the shape {cells.shape}, but {classes} classes and {len(names):,} "
             "annotated photos are expected. Is it for another split?"
         )
@@ -94,7 +94,7 @@ def _filled_cells(
     filled = [(row, photo, cells[row, photo]) for row, photo in np.argwhere(sizes).tolist()]
     for row, photo, cell in filled:
         if cell.shape[1:] != (9,) or cell.dtype.kind not in "fiu" or not np.isfinite(cell).all():
-            raise source.error(
+            raise file.error(
                 f"all_boxes{{{row + 1}, {photo + 1}}} ({names[photo]}) must hold rows of 9 "
                 "numbers, none of them NaN or infinite"
             )

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from hoi_d2.data.formats.source import Source
+from hoi_d2.data.formats.data_file import DataFile
 from hoi_d2.errors import HOIError
 
 
@@ -62,13 +62,13 @@ class _Unpickler(pickle.Unpickler):
         return _runner(module, name)
 
 
-def load_plain_pickle(source: Source) -> Any:
+def load_plain_pickle(file: DataFile) -> Any:
     """Arrays come back as flat lists."""
-    with source.open("rb") as stream:
+    with file.open("rb") as stream:
         try:
             return _Unpickler(stream, encoding="latin-1").load()
         except HOIError as problem:
-            raise source.error(problem) from None
+            raise file.error(problem) from None
         # A damaged pickle can raise anything.
         except Exception as problem:
-            raise source.error(f"this is not a whole pickle ({problem!r})") from None
+            raise file.error(f"this is not a whole pickle ({problem!r})") from None

@@ -10,7 +10,7 @@ import numpy as np
 
 from hoi_d2.data.annotations import Annotations
 from hoi_d2.data.builtin import AGENT, vcoco_tasks
-from hoi_d2.data.formats.source import Source
+from hoi_d2.data.formats.data_file import DataFile
 from hoi_d2.data.formats.writing import writing
 from hoi_d2.errors import HOIError
 from hoi_d2.evaluation.protocols.vcoco import VcocoProtocol
@@ -30,20 +30,20 @@ def _key(action: Action) -> str:
     return f"{action.verb}_{action.role}"
 
 
-def vcoco_records(source: Source, entries: Any, annotations: Annotations) -> list[HOIRecord]:
+def vcoco_records(file: DataFile, entries: Any, annotations: Annotations) -> list[HOIRecord]:
     """One record a photo. A NaN or absent score is no prediction, as in the official code."""
     if not isinstance(entries, list):
-        raise source.error("a V-COCO submission is a list of dicts")
+        raise file.error("a V-COCO submission is a list of dicts")
     tasks = {_key(action): action for action in vcoco_tasks() if action.role}
     known = {"image_id", "person_box", *tasks}
     photos: dict[int, list[_Entry]] = {}
     for number, entry in enumerate(entries, 1):
         if not isinstance(entry, dict) or not isinstance(entry.get("image_id"), int):
-            raise source.error(f"record {number}: expected a dict with a whole number as image_id")
+            raise file.error(f"record {number}: expected a dict with a whole number as image_id")
         for key in entry.keys() - known:
             verb, _, role = str(key).rpartition("_")
             if not verb or role not in (AGENT, "obj", "instr"):
-                raise source.error(f"record {number}: the key {key!r} names no action and role")
+                raise file.error(f"record {number}: the key {key!r} names no action and role")
             tasks[key] = Action(verb, role)
             known.add(key)
         photos.setdefault(entry["image_id"], []).append((number, entry))
@@ -59,7 +59,7 @@ def vcoco_records(source: Source, entries: Any, annotations: Annotations) -> lis
             for image_id, listed in photos.items()
         ]
     except HOIError as problem:
-        raise source.error(problem) from None
+        raise file.error(problem) from None
 
 
 def _numbers(entries: list[_Entry], keys: list[str], shape: tuple[int, ...]) -> np.ndarray:

@@ -12,8 +12,8 @@ from labels import ANNA, CUP, VOCABULARY, line, records, save, triplets, upt_hic
 from hoi_d2 import HOIError
 from hoi_d2.data.annotations import Annotations
 from hoi_d2.data.formats import (
+    data_file,
     read_annotations,
-    source,
     write_jsonl,
     write_label_studio,
     write_ppdm,
@@ -128,7 +128,7 @@ def test_a_ppdm_file_that_lost_a_name_is_not_taken_for_hoia(tmp_path):
 
 
 def test_a_file_past_the_limit_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(source, "MAX_BYTES", 100)
+    monkeypatch.setattr(data_file, "MAX_BYTES", 100)
     with pytest.raises(HOIError, match="in one piece"):
         read_annotations(save(tmp_path / "a.jsonl", [GOOD]))
 

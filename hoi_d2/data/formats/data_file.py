@@ -30,7 +30,7 @@ class Problems:
     warnings: list[str] = field(default_factory=list)
 
 
-class Source:
+class DataFile:
     """
     Args:
         problems: takes the messages about single records, which are then skipped.
