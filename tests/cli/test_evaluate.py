@@ -1,3 +1,4 @@
+import gzip
 import json
 import subprocess
 import sys
@@ -88,3 +89,22 @@ def test_scoring_imports_no_torch(arguments, tmp_path):
     modules = {text.rpartition("|")[2].strip() for text in done.stderr.splitlines()}
     assert "hoi_d2.evaluation.scoring" in modules
     assert modules.isdisjoint({"torch", "detectron2"})
+
+
+PAGE = b"\xef\xbb\xbf\n<!-- sign in -->\n<!DOCTYPE html>\n<title>Caf\xe9</title>"
+
+
+@pytest.mark.parametrize(
+    ("option", "name", "content"),
+    [
+        *(("--annotations", name, PAGE) for name in ("b.json", "b.jsonl", "b.json.gz", "b.mat")),
+        *(("--predictions", name, PAGE) for name in ("b.json", "b.jsonl.gz", "b.mat", "b.pkl")),
+        ("--annotations", "b.json.gz", gzip.compress(b"<HTML lang=en>", mtime=0)),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_saved_web_page_is_called_that(arguments, tmp_path, option, name, content):
+    (tmp_path / name).write_bytes(content)
+    result = run(*arguments(GOOD), option, tmp_path / name)
+    assert result.exit_code == 1
+    assert f"{name}: This is a web page. The download" in result.output

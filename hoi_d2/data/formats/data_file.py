@@ -1,13 +1,15 @@
 """Reading files, packed or not, and messages that name the file and the record."""
 
 import gzip
+import io
 import logging
 import re
 import zlib
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
@@ -20,6 +22,8 @@ logger = logging.getLogger(__name__)
 
 MAX_BYTES = 4 << 30
 """The most text held at once: a JSON file once unpacked, or one line of JSON Lines."""
+_PIECE = 1 << 24
+_WEB_PAGE = re.compile(rb"(?is)(\xef\xbb\xbf)?\s*(<.*)?<(!doctype html|html|head|body)\b")
 
 
 @dataclass
@@ -32,6 +36,8 @@ class Problems:
 
 class DataFile:
     """
+    A file of annotations or predictions, unpacked with gzip if its name ends in ".gz".
+
     Args:
         problems: takes the messages about single records, which are then skipped.
             Without it the first bad record raises `HOIError`, and warnings are logged.
@@ -65,9 +71,15 @@ class DataFile:
         return Path(self.path.name.lower().removesuffix(".gz")).suffix
 
     @contextmanager
-    def open(self, mode: str, **options: Any) -> Iterator[IO[Any]]:
+    def open(self) -> Iterator[IO[bytes]]:
         try:
-            with open_file(self.path, mode, **options) as stream:
+            unpack: Any = gzip.open if is_packed(self.path) else nullcontext
+            with self.path.open("rb") as stored, unpack(stored) as stream:
+                if any(_WEB_PAGE.match(layer.peek(1024)[:1024]) for layer in (stored, stream)):
+                    raise self.error(
+                        "This is a web page. The download probably saved a sign-in, warning or "
+                        "preview page in place of the file. Download it again in a browser"
+                    )
                 yield stream
         except UnicodeDecodeError:
             raise self.error("this is not UTF-8 text. Save it as UTF-8") from None
@@ -79,17 +91,19 @@ class DataFile:
             raise self.error(f"over {MAX_BYTES >> 30} GiB in one piece. Use JSON Lines")
         return text
 
-    def lines(self) -> Generator[tuple[int, str], None, None]:
+    def lines(self) -> Generator[tuple[int, str]]:
         """The lines that are not blank, with their 1-based numbers."""
-        with self.open("rt", encoding="utf-8-sig") as stream:
+        with self.open() as content, io.TextIOWrapper(content, "utf-8-sig") as stream:
             for number, line in enumerate(iter(lambda: stream.readline(MAX_BYTES + 1), ""), 1):
                 if not self._within_limit(line).isspace():
                     yield number, line
 
     @cached_property
     def text(self) -> str:
-        with self.open("rt", encoding="utf-8-sig") as stream:
-            return self._within_limit("".join(_pieces(stream)))
+        with self.open() as content, io.TextIOWrapper(content, "utf-8-sig") as stream:
+            # Asking for the whole limit in one read would reserve that much memory.
+            pieces = islice(iter(lambda: stream.read(_PIECE), ""), MAX_BYTES // _PIECE + 1)
+            return self._within_limit("".join(pieces))
 
     def decode(self, schema: Any) -> Any:
         """The whole file as JSON of the given msgspec type. Numbers may be written as strings."""
@@ -99,8 +113,7 @@ class DataFile:
             raise self.error(re.sub(r"\(byte (\d+)\)", self._line_of, str(problem))) from None
 
     def _line_of(self, byte: re.Match[str]) -> str:
-        before = self.text.encode()[: int(byte[1])]
-        line = before.count(b"\n") + 1
+        line = self.text.encode().count(b"\n", 0, int(byte[1])) + 1
         return f"(line {line}, byte {byte[1]})"
 
     @cached_property
@@ -118,15 +131,5 @@ class DataFile:
         return entries
 
 
-def _pieces(stream: IO[str], size: int = 1 << 24) -> Iterator[str]:
-    """Read until just past the limit, without reserving that much memory first."""
-    for _ in range(MAX_BYTES // size + 1):
-        if not (piece := stream.read(size)):
-            return
-        yield piece
-
-
-def open_file(path: Path, mode: str, **options: Any) -> IO[Any]:
-    """Through gzip if the name ends in ".gz"."""
-    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
-    return opener(path, mode, **options)
+def is_packed(path: PathLike) -> bool:
+    return Path(path).suffix.lower() == ".gz"

@@ -25,7 +25,7 @@ def load_mat(file: DataFile, names: list[str], *, simplify: bool = True) -> list
     """The named variables of a MATLAB file."""
     from scipy.io import loadmat  # Slow to import, and most runs read JSON.
 
-    with file.open("rb") as stream:
+    with file.open() as stream:
         try:
             content = loadmat(stream, variable_names=names, simplify_cells=simplify)
         except NotImplementedError:

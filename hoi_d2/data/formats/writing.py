@@ -1,19 +1,21 @@
 """Writing files whole or not at all, packed or not."""
 
+import gzip
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import IO
+from typing import IO, Any
 
 import msgspec
 
-from hoi_d2.data.formats.data_file import open_file
+from hoi_d2.data.formats.data_file import is_packed
 from hoi_d2.files import PathLike, atomic_path
 
 
 @contextmanager
 def writing(path: PathLike) -> Iterator[IO[bytes]]:
     """A stream that becomes `path` once it is written whole, packed if the name ends in ".gz"."""
-    with atomic_path(path) as temporary, open_file(temporary, "wb") as stream:
+    opener: Any = gzip.open if is_packed(path) else open
+    with atomic_path(path) as temporary, opener(temporary, "wb") as stream:
         yield stream
 
 

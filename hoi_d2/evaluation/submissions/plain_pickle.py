@@ -64,7 +64,7 @@ class _Unpickler(pickle.Unpickler):
 
 def load_plain_pickle(file: DataFile) -> Any:
     """Arrays come back as flat lists."""
-    with file.open("rb") as stream:
+    with file.open() as stream:
         try:
             return _Unpickler(stream, encoding="latin-1").load()
         except HOIError as problem:
