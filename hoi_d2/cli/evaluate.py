@@ -22,7 +22,7 @@ from hoi_d2.cli.file_options import (
     "--predictions",
     required=True,
     type=click.Path(exists=True, path_type=Path),
-    help="JSON Lines, HICO-DET .mat caches or their folder, or a V-COCO pickle.",
+    help="JSON Lines, HICO-DET .mat caches or their folder, a V-COCO pickle or HOI-A JSON.",
 )
 @coco_instances_option
 @click.option("--json", "as_json", is_flag=True, help="Print {task: {metric: points}}.")
@@ -61,7 +61,7 @@ from hoi_d2.cli.file_options import (
 @click.option(
     "--submission",
     type=click.Path(path_type=Path),
-    help="Write the official evaluator's input: a folder for HICO-DET, a .pkl for V-COCO.",
+    help="Write the official evaluator's input: a folder (HICO-DET), .pkl (V-COCO), .json (HOI-A).",
 )
 @overwrite_option
 def evaluate(

@@ -7,7 +7,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from hoi_d2.data.builtin import COCO_PHOTO, HICO_PHOTO, hico_unseen, hico_vocabulary
+from hoi_d2.data.builtin import (
+    COCO_PHOTO,
+    HICO_PHOTO,
+    hico_unseen,
+    hico_vocabulary,
+    hoia_vocabulary,
+)
 from hoi_d2.errors import HOIError
 from hoi_d2.structures import HOIRecord, Vocabulary, pairwise_iou
 
@@ -84,6 +90,8 @@ class Annotations:
                         f"{self.source}: {record.file_name}: HICO-DET's rules need a class for "
                         "each pairing of verb and object. Convert the file to JSON Lines first."
                     )
+        if protocol == "hoia" and (hoia := translated(self.records, hoia_vocabulary())):
+            return replace(self, protocol=protocol, records=hoia, vocabulary=hoia_vocabulary())
         return replace(self, protocol=protocol)
 
     def zero_shot(self, split: str) -> Self:
@@ -116,3 +124,16 @@ class Annotations:
             if len(kept):
                 records.append(kept.select_boxes(np.union1d(kept.subjects, kept.objects)))
         return replace(self, records=records)
+
+
+def translated(records: list[HOIRecord], new: Vocabulary) -> list[HOIRecord]:
+    """Records of one vocabulary in another, or an empty list if that lacks one of their names."""
+    if not records:
+        return []
+    classes, actions = records[0].vocabulary.ids_in(new)
+    if (classes < 0).any() or (actions < 0).any():
+        return []
+    return [
+        r.replace(vocabulary=new, classes=classes[r.classes], actions=actions[r.actions])
+        for r in records
+    ]

@@ -4,10 +4,11 @@ import json
 import re
 from functools import cache
 from importlib.resources import files
+from itertools import product
 from typing import Any
 
 from hoi_d2.errors import HOIError
-from hoi_d2.structures import NO_OBJECT, PERSON, Action, Vocabulary
+from hoi_d2.structures import NO_OBJECT, Action, Vocabulary
 
 
 def _names(words: str) -> tuple[str, ...]:
@@ -28,9 +29,15 @@ COCO_OBJECTS = _names(
 COCO_CATEGORY_IDS = tuple(sorted(set(range(1, 91)) - {12, 26, 29, 30, 45, 66, 68, 69, 71, 83}))
 """The id that COCO's files give each of `COCO_OBJECTS`."""
 
+_HOIA_OBJECTS = _names(
+    "person cell_phone cigarette drink food bicycle motorcycle horse ball computer document"
+)
+_HOIA_VERBS = _names("smoke call play_cell_phone eat drink ride hold kick read play_computer")
+
 ZERO_SHOT_SPLITS = ("rf_uc", "nf_uc", "uo", "uv")
 HICO_PHOTO = re.compile(r"HICO_(train|test)2015_\d+\.\w+$")
 COCO_PHOTO = re.compile(r"COCO_(train|val)2014_(\d+)\.\w+$")
+HOIA_PHOTO = re.compile(r"(^|/)(trainval|test)_\d{6}\.\w+$")
 POINT = Action("point", "instr")
 AGENT = "agent"
 """The role under which V-COCO scores a person for a verb, whatever the object."""
@@ -125,10 +132,5 @@ def vcoco_pair_vocabulary() -> Vocabulary:
 @cache
 def hoia_vocabulary() -> Vocabulary:
     """HOI-A's 11 objects and 10 verbs, in the order of their ids. Any two may go together."""
-    objects = (
-        PERSON,
-        *_names("cell_phone cigarette drink food bicycle motorcycle horse ball computer document"),
-    )
-    verbs = _names("smoke call play_cell_phone eat drink ride hold kick read play_computer")
-    combinations = ((verb, thing) for verb in range(len(verbs)) for thing in range(len(objects)))
-    return Vocabulary(objects, tuple(map(Action, verbs)), tuple(combinations))
+    combinations = product(range(len(_HOIA_VERBS)), range(len(_HOIA_OBJECTS)))
+    return Vocabulary(_HOIA_OBJECTS, tuple(map(Action, _HOIA_VERBS)), tuple(combinations))

@@ -72,22 +72,28 @@ def pair_overlap(found: Table, truth: Table, iou: IoU = box_iou) -> Overlap:
     return overlap
 
 
+def nearest_box(
+    found: Table, asked: np.ndarray, truth: Table, among: np.ndarray, iou: IoU = box_iou
+) -> tuple[np.ndarray, np.ndarray]:
+    """
+    For each box of `found`, the row among the given boxes of `truth` that it overlaps most, and
+    that overlap. Rows that are not `asked` for, or have no such box in their photo, get -1 and 0.
+    """
+    photos = np.full(len(found.boxes), -1)
+    photos[asked] = np.append(found.box_photos, -1)[asked]
+    targets, overlaps = best_match(
+        photos,
+        truth.box_photos[among],
+        lambda rows, others: iou(found.boxes[rows], truth.boxes[among[others]]),
+    )
+    return np.append(among, -1)[targets], overlaps
+
+
 def nearest_person(
     found: Table, truth: Table, person: int, iou: IoU = box_iou
 ) -> tuple[np.ndarray, np.ndarray]:
-    """
-    For each box of `found` that is a subject, the box row of the photo's person whom it overlaps
-    most, and that overlap. Other boxes, and those of a photo without people, get -1 and 0.
-    """
-    people = np.flatnonzero(truth.classes == person)
-    is_subject = np.zeros(len(found.box_photos), dtype=bool)
-    is_subject[found.subjects] = True
-    targets, overlaps = best_match(
-        np.where(is_subject, found.box_photos, -1),
-        truth.box_photos[people],
-        lambda rows, others: iou(found.boxes[rows], truth.boxes[people[others]]),
-    )
-    return np.append(people, -1)[targets], overlaps
+    """`nearest_box` for the subjects of `found`, among the people of `truth`."""
+    return nearest_box(found, found.subjects, truth, np.flatnonzero(truth.classes == person), iou)
 
 
 def photo_keys(photos: np.ndarray, labels: np.ndarray) -> np.ndarray:

@@ -118,6 +118,21 @@ def test_unlabelled_people_are_no_negatives(score):
     assert score([line("1.jpg", HOLD)], found).metrics() == {"pairs": {"map": 50}}
 
 
+@pytest.mark.parametrize(("label", "wanted"), [("ladder", 100), ("person", 50)])
+def test_pairs_with_an_unlabelled_object_are_no_negatives(score, label, wanted):
+    truth = line("1.jpg", HOLD)
+    truth["instances"].append({"box": LADDER, "label": label, "unlabelled": True})
+    found = [line("1.jpg", (ANNA, "hold", label, LADDER, 0.9), (*HOLD, 0.5))]
+    assert score([truth], found).metrics() == {"pairs": {"map": wanted}}
+
+
+@pytest.mark.parametrize("row", [0, 1])
+def test_an_annotated_pair_can_be_found_though_a_box_is_unlabelled(score, row):
+    truth = line("1.jpg", HOLD)
+    truth["instances"][row]["unlabelled"] = True
+    assert score([truth], [line("1.jpg", (*HOLD, 0.5))]).metrics() == {"pairs": {"map": 100}}
+
+
 def test_an_agent_score_is_the_persons_best_role_score(score):
     truth = [line("1.jpg", (ANNA, "cut/obj", "cake", CUP), (BEN, "stand", None, None))]
     roles = [

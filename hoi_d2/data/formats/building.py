@@ -66,6 +66,8 @@ class NamedRecords:
         self._drafts: list[tuple[str, dict[str, Any]]] = []
         self.places: list[str] = []
         """Where in the file each finished record stood."""
+        self.benchmarks: set[str | None] = set()
+        """The benchmarks that the records say they belong to."""
 
     def add(
         self,

@@ -8,6 +8,7 @@ from typing import Any, BinaryIO
 import msgspec
 import numpy as np
 
+from hoi_d2.data.builtin import hoia_vocabulary
 from hoi_d2.data.formats.building import Box, Index, Name, NamedRecords, Side
 from hoi_d2.data.formats.data_file import DataFile
 from hoi_d2.data.formats.writing import writing
@@ -40,6 +41,7 @@ class _Line(msgspec.Struct):
     height: Side | None = None
     frame: int | None = None
     time: float | None = None
+    benchmark: str | None = None
 
 
 _DECODER = msgspec.json.Decoder(_Line, strict=False)
@@ -51,6 +53,7 @@ def read_jsonl(file: DataFile, *, need_scores: bool = False) -> NamedRecords:
     for number, text in file.lines():
         with file.record(where := f"line {number}"):
             line = _decode(text)
+            named.benchmarks.add(line.benchmark)
             instances, interactions = line.instances or [], line.interactions or []
             scores = [item.score for item in interactions]
             if need_scores and None in scores:
@@ -110,14 +113,16 @@ def _photo_of(text: str) -> str:
 
 
 def _encode(record: HOIRecord) -> bytes:
-    return msgspec.json.encode(record.to_dict()) + b"\n"
+    # A user's labels can have HOI-A's plain photo and class names, so its own say what they are.
+    is_hoia = record.vocabulary is hoia_vocabulary()
+    mark = {"benchmark": "hoia"} if is_hoia else {}
+    return msgspec.json.encode(record.to_dict() | mark) + b"\n"
 
 
 def write_jsonl(path: PathLike, records: Iterable[HOIRecord]) -> None:
     """Write one line for each record, packed if the name ends in ".gz"."""
     with writing(path) as stream:
-        for record in records:
-            stream.write(_encode(record))
+        stream.writelines(map(_encode, records))
 
 
 def append_line(lines: BinaryIO, record: HOIRecord) -> None:

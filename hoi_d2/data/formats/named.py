@@ -2,18 +2,29 @@
 
 import numpy as np
 
-from hoi_d2.data.annotations import Annotations
-from hoi_d2.data.builtin import COCO_PHOTO, HICO_PHOTO, hico_vocabulary, vcoco_vocabulary
+from hoi_d2.data.annotations import Annotations, translated
+from hoi_d2.data.builtin import (
+    COCO_PHOTO,
+    HICO_PHOTO,
+    hico_vocabulary,
+    hoia_vocabulary,
+    vcoco_vocabulary,
+)
 from hoi_d2.data.formats.building import NamedRecords
 from hoi_d2.data.formats.hico import hico_annotations
 from hoi_d2.errors import HOIError
-from hoi_d2.structures import HOIRecord, Vocabulary
+from hoi_d2.structures import HOIRecord
 from hoi_d2.structures.boxes import check_corners
 
 
 def named_annotations(named: NamedRecords) -> Annotations:
     """Users' data gets pair mAP. A benchmark that was converted keeps its own protocol."""
     drafts, vocabulary = named.finish()
+    if named.benchmarks == {"hoia"}:
+        # HOI-A has a few subjects that are not people, so its records are not checked.
+        if hoia := translated(drafts, hoia_vocabulary()):
+            return Annotations(hoia, hoia_vocabulary(), "hoia")
+        named.file.warn("the file is marked as HOI-A, but has other classes. It gets pair mAP")
     records = []
     for where, record in zip(named.places, drafts, strict=True):
         with named.file.record(f"{where}: {record.file_name}"):
@@ -23,7 +34,7 @@ def named_annotations(named: NamedRecords) -> Annotations:
             records.append(record)
 
     if all(HICO_PHOTO.search(record.file_name) for record in records):
-        hico = translated(records, vocabulary, hico_vocabulary())
+        hico = translated(records, hico_vocabulary())
         if hico and all(r.vocabulary.valid[r.actions, r.object_classes].all() for r in hico):
             return hico_annotations(hico)
         if records:
@@ -31,10 +42,10 @@ def named_annotations(named: NamedRecords) -> Annotations:
                 "the photos are HICO-DET's, but some classes are not. The metric is pair mAP"
             )
     from_coco = all(COCO_PHOTO.search(record.file_name) for record in records)
-    if from_coco and any(record.unlabelled is not None for record in records):
-        vcoco = translated(records, vocabulary, vcoco_vocabulary())
-        if vcoco:
-            return Annotations(vcoco, vcoco_vocabulary(), "vcoco")
+    # Only the official files say who was annotated, which the official protocol needs.
+    official = from_coco and any(record.unlabelled is not None for record in records)
+    if official and (vcoco := translated(records, vcoco_vocabulary())):
+        return Annotations(vcoco, vcoco_vocabulary(), "vcoco")
     return Annotations(records, vocabulary, "pairs", lists_classes=False)
 
 
@@ -47,16 +58,3 @@ def _check(record: HOIRecord) -> None:
             f"the subject of interaction {rows[0]} is labelled {label!r}. Whoever acts must be "
             "labelled 'person'"
         )
-
-
-def translated(records: list[HOIRecord], old: Vocabulary, new: Vocabulary) -> list[HOIRecord]:
-    """The records in the new vocabulary, or none if it lacks a name."""
-    classes, actions = old.ids_in(new)
-    if (classes < 0).any() or (actions < 0).any():
-        return []
-    return [
-        record.replace(
-            vocabulary=new, classes=classes[record.classes], actions=actions[record.actions]
-        )
-        for record in records
-    ]

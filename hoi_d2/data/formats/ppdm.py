@@ -1,34 +1,25 @@
 """Reading the JSON of PPDM, QPIC and HOI-A."""
 
-import logging
 from collections.abc import Iterator
 from typing import Any
 
 from hoi_d2.data.annotations import Annotations
-from hoi_d2.data.builtin import (
-    COCO_PHOTO,
-    HICO_PHOTO,
-    hico_vocabulary,
-    hoia_vocabulary,
-    vcoco_vocabulary,
-)
+from hoi_d2.data.builtin import hico_vocabulary
 from hoi_d2.data.formats.building import Box, NamedRecords, lookup, pair_table
 from hoi_d2.data.formats.data_file import DataFile
 from hoi_d2.data.formats.hico import hico_annotations
 from hoi_d2.data.formats.named import named_annotations
+from hoi_d2.data.formats.ppdm_benchmark import find_benchmark
 from hoi_d2.data.formats.ppdm_layout import (
     Dialect,
     Interaction,
     Photo,
-    counted_from_one,
-    hico_dialect,
+    benchmark_dialect,
+    category,
     is_training,
-    vcoco_dialect,
 )
-from hoi_d2.errors import HOIError
+from hoi_d2.errors import HOIError, some
 from hoi_d2.structures import NO_OBJECT, HOIRecord
-
-logger = logging.getLogger(__name__)
 
 
 def read_ppdm(file: DataFile) -> Annotations:
@@ -38,27 +29,32 @@ def read_ppdm(file: DataFile) -> Annotations:
     ]
     for where, photo in photos:
         photo.hoi_annotation = list(_within_range(file, where, photo))
-    names = [photo.file_name for _, photo in photos]
     items = [item for _, photo in photos for item in photo.hoi_annotation]
     boxes = [box for _, photo in photos for box in photo.annotations]
     if any(item.verb for item in items) or (not items and all(box.name for box in boxes)):
         return _read_named(file, photos)
 
-    file_name = file.path.name.lower()
     numbered = any(item.hoi_category_id for item in items)
-    if numbered or all(map(HICO_PHOTO.search, names)) or "hico" in file_name:
-        dialect = hico_dialect(is_training(file.path, numbered))
-        return hico_annotations(_records(file, photos, dialect))
-    if all(map(COCO_PHOTO.search, names)) or "vcoco" in file_name:
-        return Annotations(_records(file, photos, vcoco_dialect()), vcoco_vocabulary())
-    if "hoia" not in file_name.replace("-", "").replace("_", ""):
-        logger.warning(
-            "%s names no classes, and is read as HOI-A. If it is other data, give each box a "
-            '"name" and each interaction a "verb".',
-            file.path,
+    benchmark = find_benchmark(file, [photo for _, photo in photos], numbered)
+    dialect = benchmark_dialect(benchmark, is_training(file.path, numbered))
+    if benchmark == "hoia":
+        drop_unscored_verbs(file, [photo.hoi_annotation for _, photo in photos])
+    records = _records(file, photos, dialect)
+    if benchmark == "hico":
+        return hico_annotations(records)
+    return Annotations(records, dialect.vocabulary, "hoia" if benchmark == "hoia" else "pairs")
+
+
+def drop_unscored_verbs[T: Interaction](file: DataFile, photos: list[list[T]]) -> None:
+    """HOI-A's evaluator skips the verb ids that are not among its ten, and its files have some."""
+    known = benchmark_dialect("hoia").verb_ids
+    if others := [str(id) for items in photos for id in map(category, items) if id not in known]:
+        file.warn(
+            f"HOI-A has no verb with the category_id {some(sorted(set(others)))}. "
+            f"Interactions left out: {len(others):,}"
         )
-    records = _records(file, photos, counted_from_one(hoia_vocabulary()))
-    return Annotations(records, hoia_vocabulary(), "hoia")
+        for items in photos:
+            items[:] = [item for item in items if category(item) in known]
 
 
 def _within_range(file: DataFile, where: str, photo: Photo) -> Iterator[Interaction]:
@@ -90,7 +86,7 @@ def _read_named(file: DataFile, photos: list[tuple[str, Photo]]) -> Annotations:
         with file.record(where):
             if not all(labels) or not all(verb for verb, _ in actions):
                 raise HOIError("this file names its classes, but a `name` or `verb` is missing")
-            # What goes wrong later names the photo itself.
+            # Later messages about this record add the photo's name themselves.
             place = where.removesuffix(f" ({photo.file_name})")
             named.add(place, labels, actions, **photo.header, **_geometry(photo))
     return named_annotations(named)
@@ -105,8 +101,8 @@ def _records(file: DataFile, photos: list[tuple[str, Photo]], dialect: Dialect) 
                 table = pair_table(pairs, dialect.vocabulary.person, dialect.shift)
             else:
                 table = _geometry(photo) | {
-                    "classes": [dialect.object_class(box) for box in photo.annotations],
-                    "actions": [dialect.action(item) for item in photo.hoi_annotation],
+                    "classes": [dialect.class_of(box) for box in photo.annotations],
+                    "actions": [dialect.class_of(item) for item in photo.hoi_annotation],
                 }
             records.append(HOIRecord(vocabulary=dialect.vocabulary, **photo.header, **table))
     return records
@@ -119,7 +115,7 @@ def _hico_pairs(
     for item in photo.hoi_annotation:
         person, thing = photo.annotations[item.subject_id], photo.annotations[item.object_id]
         if item.hoi_category_id is None:
-            labels = dialect.action(item), dialect.object_class(thing)
+            labels = dialect.class_of(item), dialect.class_of(thing)
         else:
             labels = lookup(vocabulary.combinations, item.hoi_category_id, "hoi_category_id", 1)
         if item.object_id != NO_OBJECT and vocabulary.combination_ids[labels] >= 0:

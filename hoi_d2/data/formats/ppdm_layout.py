@@ -1,8 +1,9 @@
 """
 The JSON of PPDM, QPIC and HOI-A. It has ids and no names, and the ids and box conventions differ
-from one data set to the next. Files that we write for other data carry the names as extra keys.
+from one data set to the next. Files that we write name the benchmark, or each class, in extra keys.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,10 +11,15 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from hoi_d2.data.builtin import COCO_CATEGORY_IDS, hico_vocabulary, vcoco_vocabulary
-from hoi_d2.data.formats.building import Box, Name, Side, lookup
+from hoi_d2.data.builtin import (
+    COCO_CATEGORY_IDS,
+    hico_vocabulary,
+    hoia_vocabulary,
+    vcoco_vocabulary,
+)
+from hoi_d2.data.formats.building import Box, Name, Side
 from hoi_d2.errors import HOIError
-from hoi_d2.structures import Vocabulary
+from hoi_d2.structures import NO_OBJECT, Vocabulary
 from hoi_d2.structures.boxes import FROM_ONE_BASED, FROM_ZERO_BASED
 
 
@@ -38,10 +44,19 @@ class Photo(msgspec.Struct, omit_defaults=True):
     hoi_annotation: list[Interaction]
     width: Side | None = None
     height: Side | None = None
+    benchmark: str | None = None
 
     @property
     def header(self) -> dict[str, Any]:
         return {"file_name": self.file_name, "width": self.width, "height": self.height}
+
+
+def category(item: Instance | Interaction) -> int | str:
+    """The published files write some ids as text, and some of those end in a newline."""
+    try:
+        return int(item.category_id)
+    except ValueError:
+        return item.category_id
 
 
 @dataclass(frozen=True)
@@ -49,41 +64,39 @@ class Dialect:
     """How one data set numbers its classes. `shift` makes its boxes continuous."""
 
     vocabulary: Vocabulary
-    object_ids: tuple[int, ...]
-    first_verb: int = 1
+    object_ids: Sequence[int]
+    verb_ids: Sequence[int]
     shift: np.ndarray = field(default_factory=lambda: np.zeros(4))
 
-    def object_class(self, box: Instance) -> int:
-        if (number := _number(box.category_id)) not in self.object_ids:
-            raise HOIError(f"no object has the category_id {number}")
-        return self.object_ids.index(number)
+    def class_of(self, item: Instance | Interaction) -> int:
+        """The position in the vocabulary of a box's object class, or of an interaction's action."""
+        is_box = isinstance(item, Instance)
+        kind, ids = ("object", self.object_ids) if is_box else ("verb", self.verb_ids)
+        if category(item) not in ids:
+            raise HOIError(f"no {kind} has the category_id {category(item)!r}")
+        return ids.index(category(item))
 
-    def action(self, item: Interaction) -> int:
-        actions = range(len(self.vocabulary.actions))
-        return lookup(actions, _number(item.category_id), "the verb", self.first_verb)
-
-
-def _number(value: int | str) -> int:
-    try:
-        return int(value)
-    except ValueError:
-        raise HOIError(f"the category_id {value!r} is not a number") from None
+    def pairings(self) -> set[tuple[int, int]]:
+        """The (verb id, object id) of each combination in the vocabulary."""
+        things = [*self.object_ids, NO_OBJECT]
+        return {(self.verb_ids[a], things[thing]) for a, thing in self.vocabulary.combinations}
 
 
-def hico_dialect(training: bool) -> Dialect:
-    shift = FROM_ZERO_BASED if training else FROM_ONE_BASED
-    return Dialect(hico_vocabulary(), COCO_CATEGORY_IDS, shift=shift)
+def benchmark_dialect(name: str, training: bool = False) -> Dialect:
+    if name == "hico":
+        shift = FROM_ZERO_BASED if training else FROM_ONE_BASED
+        return Dialect(hico_vocabulary(), COCO_CATEGORY_IDS, range(1, 118), shift)
+    if name == "vcoco":
+        return Dialect(vcoco_vocabulary(), COCO_CATEGORY_IDS, range(29))
+    return counted_from_one(hoia_vocabulary())
+
+
+def counted_from_one(vocabulary: Vocabulary) -> Dialect:
+    objects, verbs = len(vocabulary.objects), len(vocabulary.actions)
+    return Dialect(vocabulary, range(1, objects + 1), range(1, verbs + 1))
 
 
 def is_training(path: Path, numbered: bool) -> bool:
     """Whether a HICO-DET file follows `trainval_hico.json`, which alone has `hoi_category_id`."""
     name = path.name.lower()
     return name.startswith("trainval_hico") or (numbered and not name.startswith("test_hico"))
-
-
-def vcoco_dialect() -> Dialect:
-    return Dialect(vcoco_vocabulary(), COCO_CATEGORY_IDS, first_verb=0)
-
-
-def counted_from_one(vocabulary: Vocabulary) -> Dialect:
-    return Dialect(vocabulary, tuple(range(1, len(vocabulary.objects) + 1)))

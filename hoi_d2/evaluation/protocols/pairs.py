@@ -9,6 +9,7 @@ from hoi_d2.evaluation.matching import (
     best_match,
     candidates,
     first_claims,
+    nearest_box,
     nearest_person,
     pair_overlap,
     photo_keys,
@@ -23,11 +24,13 @@ class PairProtocol(Protocol):
 
     title = "Pair mAP"
     section = "pairs"
+    keeps_absent = False
 
     def __init__(self, annotations: Annotations) -> None:
         super().__init__(annotations)
         names = [str(action) for action in self.vocabulary.actions]
-        task = Task("All actions", self.section, names, {"map": np.arange(len(names))})
+        groups = {"map": np.arange(len(names))}
+        task = Task("All actions", self.section, names, groups, keeps_absent=self.keeps_absent)
         self.tasks = {"default": task}
         if names and (self.vocabulary.ids_in(vcoco_vocabulary())[1] >= 0).all():
             self.title = "V-COCO pair mAP (not the official role AP)"
@@ -39,13 +42,26 @@ class PairProtocol(Protocol):
     def judge(self, truth: Table, found: Table) -> dict[str, Verdicts]:
         # Annotations that never leave out an action's object cannot judge a guess that does.
         found = found.select((found.objects != NO_OBJECT) | self._can_lack_object[found.actions])
-        if truth.unlabelled.any():
-            people, overlaps = nearest_person(found, truth, self.vocabulary.person)
-            unjudged = (overlaps >= MIN_OVERLAP) & truth.unlabelled[people]
-            found = found.select(~unjudged[found.subjects])
         keys = photo_keys(found.photos, found.actions), photo_keys(truth.photos, truth.actions)
-        hits = first_claims(found.scores, *self._fits(truth, found, *keys))
+        rows, targets = self._fits(truth, found, *keys)
+        hits = first_claims(found.scores, rows, targets)
+        if truth.unlabelled.any():
+            judged = ~self._on_unlabelled(truth, found)
+            judged[rows] = True
+            found, hits = found.select(judged), hits[judged]
         return {"default": Verdicts(found, found.actions, hits, truth, truth.actions)}
+
+    def _on_unlabelled(self, truth: Table, found: Table) -> np.ndarray:
+        """Which detections have an unlabelled person as subject, or an unlabelled object."""
+        person = self.vocabulary.person
+        people, overlaps = nearest_person(found, truth, person)
+        by_subject = (overlaps >= MIN_OVERLAP) & truth.unlabelled[people]
+        things, overlaps = nearest_box(
+            found, found.objects, truth, np.arange(len(truth.box_photos))
+        )
+        # On a person the flag is about what they do, not about what is done to them.
+        flagged = truth.unlabelled[things] & (truth.classes[things] != person)
+        return by_subject[found.subjects] | ((overlaps >= MIN_OVERLAP) & flagged)[found.objects]
 
     def _fits(
         self, truth: Table, found: Table, keys: np.ndarray, truth_keys: np.ndarray
@@ -56,22 +72,32 @@ class PairProtocol(Protocol):
 
 
 class HoiaProtocol(PairProtocol):
-    """The object's class counts, and a detection claims every annotated pair that it fits."""
+    """
+    The class of both boxes counts, and a detection claims every annotated pair that it fits.
+    The mean is over all verbs, annotated or not.
+    """
 
     title = "HOI-A"
     section = "hoia"
+    keeps_absent = True
     scores_object_class = True
+
+    def __init__(self, annotations: Annotations) -> None:
+        super().__init__(annotations)
+        # A detection without an object is a false positive here.
+        self._can_lack_object[:] = True
 
     def _fits(
         self, truth: Table, found: Table, keys: np.ndarray, truth_keys: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         overlap = pair_overlap(found, truth)
-        classes, truth_classes = found.object_classes, truth.object_classes
+        classes, truth_classes = (
+            table.classes[np.stack([table.subjects, table.objects], 1)] for table in (found, truth)
+        )
         fitting = [np.zeros((2, 0), dtype=np.int64)]
         for rows, targets in candidates(keys, truth_keys):
-            fits = (overlap(rows, targets) >= MIN_OVERLAP) & (
-                classes[rows] == truth_classes[targets]
-            )
+            same_classes = (classes[rows] == truth_classes[targets]).all(axis=1)
+            fits = same_classes & (overlap(rows, targets) >= MIN_OVERLAP)
             fitting.append(np.stack([rows[fits], targets[fits]]))
         rows, targets = np.concatenate(fitting, axis=1)
         return rows, targets

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from hoi_d2.data.annotations import Annotations
+from hoi_d2.data.builtin import hoia_vocabulary
 from hoi_d2.data.formats.data_file import DataFile
 from hoi_d2.data.formats.jsonl import read_jsonl
 from hoi_d2.data.formats.reading import is_jsonl, top_keys
@@ -11,6 +12,7 @@ from hoi_d2.evaluation.protocols.hico import HicoProtocol
 from hoi_d2.evaluation.protocols.vcoco import VcocoProtocol
 from hoi_d2.evaluation.results import Evaluation
 from hoi_d2.evaluation.submissions.hico import read_caches, write_caches
+from hoi_d2.evaluation.submissions.hoia import read_hoia, write_hoia
 from hoi_d2.evaluation.submissions.plain_pickle import load_plain_pickle
 from hoi_d2.evaluation.submissions.vcoco import vcoco_records, write_vcoco_pickle
 from hoi_d2.files import PathLike
@@ -23,7 +25,7 @@ def read_predictions(path: PathLike, annotations: Annotations) -> list[HOIRecord
     """
     Args:
         path: JSON Lines or the folder that holds `predictions.jsonl`; HICO-DET's `.mat` caches or
-            their folder; or a V-COCO pickle, or the same list as JSON.
+            their folder; a V-COCO pickle, or the same list as JSON; or HOI-A's JSON.
         annotations: the official files name photos by position or id, which these resolve.
     """
     path = Path(path)
@@ -38,16 +40,21 @@ def read_predictions(path: PathLike, annotations: Annotations) -> list[HOIRecord
         return read_jsonl(file, need_scores=True).finish()[0]
     if isinstance(file.outline, list) and (not file.outline or "image_id" in top_keys(file)):
         return vcoco_records(file, file.decode(list), annotations)
+    if isinstance(file.outline, list) and "hoi_prediction" in top_keys(file):
+        return read_hoia(file, annotations)
     raise file.error(
-        "predictions are JSON Lines (one record a line), HICO-DET .mat caches or a V-COCO pickle"
+        "predictions are JSON Lines (one record a line), HICO-DET .mat caches, a V-COCO pickle "
+        "or HOI-A's JSON with `hoi_prediction`"
     )
 
 
 def write_submission(path: PathLike, evaluation: Evaluation) -> None:
-    """Write the predictions as the official code takes them: a folder of caches, or a pickle."""
+    """Write the predictions as the benchmark's official evaluator takes them."""
     if isinstance(evaluation.protocol, HicoProtocol):
         write_caches(Path(path), evaluation.protocol)
     elif isinstance(evaluation.protocol, VcocoProtocol):
         write_vcoco_pickle(path, evaluation.protocol)
+    elif evaluation.protocol.vocabulary == hoia_vocabulary():
+        write_hoia(path, evaluation.alignment)
     else:
-        raise HOIError("Submission files exist for HICO-DET and for official V-COCO annotations.")
+        raise HOIError("Submission files exist for HICO-DET, official V-COCO and HOI-A.")

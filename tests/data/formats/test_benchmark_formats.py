@@ -200,3 +200,45 @@ def test_a_mat_file_that_would_crash_scipy_gets_a_message(tmp_path):
     path.write_bytes(content)
     with pytest.raises(HOIError, match="not a whole MATLAB file"):
         read_annotations(path)
+
+
+COCO_NAME = "COCO_val2014_000000000042.jpg"
+
+
+@pytest.mark.parametrize(
+    ("file_name", "photo", "verb"),
+    [
+        ("mine.json", "rider.jpg", 1),
+        ("mine.json", "rider.jpg", 2),
+        ("chicory.json", "rider.jpg", 77),
+        ("uvcocoa.json", "rider.jpg", 3),
+        ("trainval_hico.json", "rider.jpg", 1),
+        ("test_hoia.json", "rider.jpg", 1),
+        ("mine.json", COCO_NAME, 1),
+        ("mine.json", NAMES[0], 1),
+        ("mine.json", "test_000001.jpg", 1),
+    ],
+)
+def test_ids_that_may_be_a_users_own_are_refused(tmp_path, file_name, photo, verb):
+    with pytest.raises(HOIError, match='Give each box a "name" and each interaction a "verb"'):
+        read_annotations(save(tmp_path / file_name, ppdm_photo(photo, (0, 1, verb))))
+
+
+@pytest.mark.parametrize(
+    ("file_name", "photo", "verb", "stated", "meaning"),
+    [
+        ("trainval.json", "trainval_000000.png", 2, None, ("call", "cell phone")),
+        ("train_hoia.json", "1.jpg", 2, None, ("call", "cell phone")),
+        ("test_hoia.json", "test_000001.png", 1, None, ("smoke", "cell phone")),
+        ("HICO-DET.json", "1.jpg", 77, None, ("ride", "bicycle")),
+        ("test_vcoco.json", "1.jpg", 3, None, ("ride", "bicycle")),
+        ("test_vcoco.json", COCO_NAME, 3, "hoia", ("play cell phone", "cell phone")),
+    ],
+)
+def test_two_signs_or_a_statement_show_the_benchmark(
+    tmp_path, file_name, photo, verb, stated, meaning
+):
+    content = [ppdm_photo(photo, (0, 1, verb))[0] | {"benchmark": stated}]
+    (record,) = read_annotations(save(tmp_path / file_name, content)).records
+    ((_, action, _, (thing, *_)),) = triplets(record)
+    assert (action, thing) == meaning
