@@ -1,11 +1,11 @@
 """
 Label Studio's JSON: a rectangle for each box, and a relation labelled with the verbs for each pair.
-Actions without an object are choices on the person's rectangle.
+Actions without an object are choices of the control named "action", on the person's rectangle.
 """
 
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import takewhile
 from typing import Annotated, Any
 from urllib.parse import parse_qs, unquote
@@ -19,7 +19,9 @@ from hoi_d2.errors import HOIError, some
 from hoi_d2.structures import NO_OBJECT, PERSON, name_key
 
 UNLABELLED = "(actions not labelled)"
-_UPLOADED = re.compile(r"/upload/(?:\d+/)?(?:[0-9a-f]{8}-)?([^/]+)$")
+ACTION_CONTROL = "action"
+# Label Studio stores an upload under its name, with eight random characters before it.
+_UPLOADED = re.compile(r"/upload/(?:\d+/)?(?P<stored>(?:[0-9a-f]{8}-)?(?P<original>[^/]+))$")
 
 
 class _Value(msgspec.Struct):
@@ -36,6 +38,7 @@ class _Value(msgspec.Struct):
 class _Result(msgspec.Struct):
     type: str
     id: str | int | None = None
+    from_name: str | None = None
     value: _Value = msgspec.field(default_factory=_Value)
     original_width: Side | None = None
     original_height: Side | None = None
@@ -59,6 +62,10 @@ class _Task(msgspec.Struct):
     # An export lists predictions by id alone.
     predictions: list[_Annotation | int] = []
 
+    @property
+    def submitted(self) -> list[_Annotation]:
+        return [item for item in reversed(self.annotations) if not item.was_cancelled]
+
 
 def read_label_studio(file: DataFile, *, accept_predictions: bool = False) -> NamedRecords:
     """
@@ -73,27 +80,43 @@ def read_label_studio(file: DataFile, *, accept_predictions: bool = False) -> Na
         for _, task in tasks:
             task.annotations = [item for item in task.predictions if not isinstance(item, int)]
 
-    named, left_out = NamedRecords(file), []
-    for (where, task), name in zip(tasks, _file_names(task for _, task in tasks), strict=True):
+    names = _file_names(tasks, "original")
+    used = [name for name, (_, task) in zip(names, tasks, strict=True) if task.submitted]
+    if len(set(used)) < len(used) and (stored := _file_names(tasks, "stored")) != names:
+        names = stored
+        file.warn(
+            "some photos share a name, so all uploads get the names under which Label Studio "
+            "stored them. They are in media/upload/<project> in its data folder"
+        )
+
+    named, left_out, ignored = NamedRecords(file), [], set[str]()
+    for (where, task), name in zip(tasks, names, strict=True):
         where = where if task.id is None else f"task {task.id}"
-        submitted = [item for item in reversed(task.annotations) if not item.was_cancelled]
-        if not submitted:
+        if not task.submitted:
             left_out.append(name or where)
             continue
         with file.record(f"{where} ({name})"):
             if not name:
                 raise HOIError("the task's data names no image")
-            chosen = max(submitted, key=lambda item: (item.ground_truth, item.updated_at or ""))
-            named.add(where, file_name=name, **_columns(chosen.result or [], task.data))
+            best = max(task.submitted, key=lambda item: (item.ground_truth, item.updated_at or ""))
+            named.add(where, file_name=name, **_columns(best.result or [], task.data, ignored))
     if left_out:
         file.warn(f"{len(left_out)} tasks were not submitted and are left out: {some(left_out)}")
+    if ignored:
+        file.warn(
+            f"these choices are ignored: {some(sorted(ignored), 10)}. Only those of a control "
+            f"named {ACTION_CONTROL!r}, on a person, are verbs"
+        )
     return named
 
 
-def _file_names(tasks: Iterable[_Task]) -> list[str]:
-    """The name that we stored in a task, or else its address below the folder that all share."""
+def _file_names(tasks: list[tuple[str, _Task]], upload_name: str) -> list[str]:
+    """
+    The name that we stored in a task, the "original" or "stored" name of an upload, or else the
+    photo's address below the folder that all share.
+    """
     names, folders = [], {}
-    for task in tasks:
+    for _, task in tasks:
         texts = [value for value in task.data.values() if isinstance(value, str)]
         stored, address = task.data.get("file_name"), task.data.get("image", next(iter(texts), ""))
         if isinstance(stored, str) or not isinstance(address, str):
@@ -102,7 +125,7 @@ def _file_names(tasks: Iterable[_Task]) -> list[str]:
         path, _, query = address.replace("\\", "/").partition("?")
         path = parse_qs(query).get("d", [unquote(path)])[0]
         if uploaded := _UPLOADED.search(path):
-            names.append(uploaded[1])
+            names.append(uploaded[upload_name])
         else:
             *folders[len(names)], name = path.split("/")
             names.append(name)
@@ -111,7 +134,8 @@ def _file_names(tasks: Iterable[_Task]) -> list[str]:
     return ["/".join([*folders.get(row, [])[shared:], name]) for row, name in enumerate(names)]
 
 
-def _columns(results: list[_Result], data: dict[str, Any]) -> dict[str, Any]:
+def _columns(results: list[_Result], data: dict[str, Any], ignored: set[str]) -> dict[str, Any]:
+    """The columns of a task's record. Choices that are no actions are added to `ignored`."""
     # One region can be spread over several results that share an id.
     regions: dict[object, list[_Result]] = {}
     for position, item in enumerate(results):
@@ -132,14 +156,16 @@ def _columns(results: list[_Result], data: dict[str, Any]) -> dict[str, Any]:
         if item.type == "relation"
         for interaction in _relation(item, rows, labels)
     ]
-    choices = [
-        [name for part in parts for name in part.value.choices if isinstance(name, str)]
-        for parts in regions.values()
-    ]
-    for row, names in enumerate(choices):
-        if name_key(labels[row]) == PERSON:
-            interactions += [(row, NO_OBJECT, name) for name in names if name != UNLABELLED]
-    unlabelled = [UNLABELLED in names for names in choices]
+    people = {key for key, row in rows.items() if name_key(labels[row]) == PERSON}
+    unlabelled = [False] * len(rows)
+    for item in results:
+        for name in item.value.choices:
+            if name == UNLABELLED and item.id in rows:
+                unlabelled[rows[item.id]] = True
+            elif item.from_name == ACTION_CONTROL and item.id in people and isinstance(name, str):
+                interactions.append((rows[item.id], NO_OBJECT, name))
+            else:
+                ignored.add(f"{name!r} of {item.from_name!r}")
 
     if shapes:
         width, height = shapes[0].original_width, shapes[0].original_height

@@ -1,5 +1,6 @@
 """Label Studio tasks from records, and the labelling config that goes with them."""
 
+import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 
 from hoi_d2.data.annotations import Annotations
 from hoi_d2.data.builtin import parse_action
-from hoi_d2.data.formats.label_studio import UNLABELLED
+from hoi_d2.data.formats.label_studio import ACTION_CONTROL, UNLABELLED
 from hoi_d2.data.formats.writing import write_json, writing
 from hoi_d2.errors import HOIError
 from hoi_d2.files import PathLike
@@ -21,7 +22,7 @@ _LOCAL_FILES = "/data/local-files/?d="
 
 def local_files_prefix(images: Path | None) -> str:
     """The address of a folder that lies directly in Label Studio's document root."""
-    return _LOCAL_FILES + (f"{quote(images.resolve().name)}/" if images else "")
+    return _LOCAL_FILES + (f"{quote(os.fsencode(images.resolve().name))}/" if images else "")
 
 
 def write_label_studio(
@@ -41,7 +42,7 @@ def write_label_studio(
         objects, verbs: names for the labelling config to offer besides the vocabulary's.
     """
     records = annotations.records
-    # Photos in which a model found nothing give no hint that they are predictions.
+    # A model that found nothing leaves no scores, so a file without any box counts as guesses.
     guessed = annotations.has_scores or not any(len(record.boxes) for record in records)
     write_json(tasks_path, [_task(record, url_prefix, guessed) for record in records])
     with writing(config_path) as stream:
@@ -82,7 +83,9 @@ def _task(record: HOIRecord, url_prefix: str, guessed: bool) -> dict[str, Any]:
             choices.append(UNLABELLED)
         if choices:
             value = shape | {"choices": choices}
-            results.append(region | {"type": "choices", "from_name": "action", "value": value})
+            results.append(
+                region | {"type": "choices", "from_name": ACTION_CONTROL, "value": value}
+            )
     # Label Studio keeps one relation for two rectangles, so it must carry all their verbs.
     for (subject, thing), names in verbs.items():
         ends = {"from_id": f"box{subject}", "to_id": f"box{thing}"}
@@ -118,14 +121,13 @@ def _config(vocabulary: Vocabulary, objects: Iterable[str], verbs: Iterable[str]
         "Choices",
         "Choice",
         [*alone, UNLABELLED],
-        name="action",
+        name=ACTION_CONTROL,
         toName="image",
         choice="multiple",
         showInline="true",
         perRegion="true",
         visibleWhen="region-selected",
         whenTagName="label",
-        whenLabelValue=vocabulary.objects[vocabulary.person],
     )
     ElementTree.indent(view)
     return ElementTree.tostring(view, encoding="unicode") + "\n"

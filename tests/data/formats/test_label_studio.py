@@ -1,8 +1,10 @@
+from xml.etree import ElementTree
+
 import pytest
-from labels import save, triplets
+from labels import line, save, triplets
 
 from hoi_d2 import HOIError
-from hoi_d2.data.formats import read_annotations
+from hoi_d2.data.formats import read_annotations, write_label_studio
 
 
 def rectangle(name, label, x=10, **more):
@@ -84,3 +86,43 @@ def test_unfinished_work_is_named(tmp_path, results, message):
 def test_uncorrected_guesses_are_no_labels(tmp_path):
     with pytest.raises(HOIError, match="no task has been submitted"):
         read(tmp_path, task(annotations=[], predictions=[{"result": PEOPLE}]))
+
+
+def choices(name, control, *values):
+    return {"id": name, "type": "choices", "from_name": control, "value": {"choices": values}}
+
+
+def test_only_a_persons_choices_in_the_action_control_are_verbs(tmp_path, caplog):
+    chosen = [
+        choices("a", "action", "wave"),
+        choices("a", "quality", "blurry"),
+        choices("c", "action", "sit"),
+        choices("photo", "weather", "rain"),
+    ]
+    (record,) = read(tmp_path, task(PEOPLE[0], rectangle("c", "cup", 30), *chosen))
+    assert triplets(record) == [(A, "wave", "", ())]
+    assert "ignored: 'blurry' of 'quality', 'rain' of 'weather', 'sit' of 'action'" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("more", "names"),
+    [
+        ({}, ["0a1b2c3d-a.jpg", "11111111-b.jpg", "9f8e7d6c-a.jpg"]),
+        ({"annotations": []}, ["a.jpg", "b.jpg"]),
+    ],
+)
+def test_uploads_of_one_name_get_the_names_that_they_are_stored_under(tmp_path, more, names):
+    other = task(image="/data/upload/3/11111111-b.jpg")
+    twin = task(image="/data/upload/3/9f8e7d6c-a.jpg", **more)
+    assert [record.file_name for record in read(tmp_path, task(), other, twin)] == names
+
+
+def test_an_object_can_be_marked_as_unlabelled(tmp_path):
+    content = line("a.jpg", (A[1:], "hold", "cup", CUP[1:]), width=200, height=100)
+    content["instances"][1]["unlabelled"] = True
+    tasks, config = tmp_path / "tasks.json", tmp_path / "tasks.xml"
+    write_label_studio(tasks, config, read_annotations(save(tmp_path / "a.jsonl", [content])))
+    assert read_annotations(tasks).records[0].unlabelled.tolist() == [False, True]
+    control = ElementTree.parse(config).find("Choices")
+    assert "whenLabelValue" not in control.attrib
+    assert [choice.get("value") for choice in control] == ["(actions not labelled)"]
