@@ -94,11 +94,12 @@ def convert(
 
 
 def _with_size(record: "HOIRecord", images: Path, exif: bool) -> "HOIRecord":
+    from hoi_d2.data.annotations import photo_path
     from hoi_d2.data.images import photo_size
 
     if record.width and record.height:
         return record
-    width, height = photo_size(images / record.file_name, exif=exif)
+    width, height = photo_size(photo_path(images, record.file_name), exif=exif)
     return record.replace(width=width, height=height)
 
 
@@ -192,7 +193,7 @@ def show(
     overwrite: bool,
 ) -> None:
     """Draw annotations or predictions on their photos."""
-
+    from hoi_d2.data.annotations import photo_path
     from hoi_d2.data.formats import read_annotations
     from hoi_d2.vis.browsing import matches, picture_paths, save_picture
 
@@ -202,13 +203,13 @@ def show(
         raise HOIError(f"No photo of {file} fits. `hoi-d2 data check` lists its classes.")
     records = matching[: limit or None]
     pictures = picture_paths(output, [record.file_name for record in records])
-    photos = [images / record.file_name for record in annotations.records]
+    photos = [photo_path(images, record.file_name) for record in annotations.records]
     check_outputs(pictures, [file, *photos], overwrite)
 
     drawn = 0
     for record, picture in zip(records, pictures, strict=True):
         try:
-            save_picture(picture, images / record.file_name, record, annotations.exif)
+            save_picture(picture, photo_path(images, record.file_name), record, annotations.exif)
             drawn += 1
         except HOIError as problem:
             echo(f"Error: {problem}", err=True)

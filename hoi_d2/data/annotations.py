@@ -1,8 +1,11 @@
 """The ground truth of one split, whatever file it came from."""
 
+import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -15,6 +18,7 @@ from hoi_d2.data.builtin import (
     hoia_vocabulary,
 )
 from hoi_d2.errors import HOIError
+from hoi_d2.files import PathLike
 from hoi_d2.structures import HOIRecord, Vocabulary, pairwise_iou
 
 PROTOCOLS = ("hico", "vcoco", "pairs", "hoia")
@@ -137,3 +141,12 @@ def translated(records: list[HOIRecord], new: Vocabulary) -> list[HOIRecord]:
         r.replace(vocabulary=new, classes=classes[r.classes], actions=actions[r.actions])
         for r in records
     ]
+
+
+def photo_path(folder: PathLike, file_name: str) -> Path:
+    r"""Where a record's photo is. Its name has escapes such as `\xe9` for bytes outside UTF-8."""
+    path = Path(folder, file_name)
+    if "\\x" not in file_name or os.path.lexists(path):
+        return path
+    name = re.sub(rb"\\x([89a-f][0-9a-f])", lambda x: bytes([int(x[1], 16)]), file_name.encode())
+    return Path(folder, os.fsdecode(name))

@@ -11,7 +11,7 @@ from unicodedata import combining, normalize
 import numpy as np
 from tqdm import tqdm
 
-from hoi_d2.data.annotations import Annotations
+from hoi_d2.data.annotations import Annotations, photo_path
 from hoi_d2.data.formats import read_annotations
 from hoi_d2.data.formats.data_file import Problems
 from hoi_d2.data.images import photo_size, read_photo
@@ -56,7 +56,7 @@ def check_dataset(
             place = f"{file}: {record.file_name}"
             found, identity = Problems(), record.file_name
             if images:
-                path = Path(images[number]) / record.file_name
+                path = photo_path(images[number], record.file_name)
                 try:
                     record = _check_photo(record, path, annotations.exif, found)
                     identity = file_digest(path)
@@ -76,7 +76,7 @@ def check_dataset(
 
 
 def _check_photo(record: HOIRecord, path: Path, exif: bool, found: Problems) -> HOIRecord:
-    """Gives the record with a size. Decodes it all, since a cut-off file has a good header."""
+    """The record with its size. The whole photo is decoded: a cut-off one has a good header."""
     height, width = read_photo(path, exif=exif).shape[:2]
     if record.width is None or record.height is None:
         return record.replace(width=width, height=height)
@@ -127,7 +127,7 @@ def class_counts(annotations: Annotations) -> tuple[Counter[str], Counter[str]]:
 
 
 def _similar_names(splits: list[Annotations]) -> Iterator[str]:
-    """Among the names that users typed. A published list of classes is taken as meant."""
+    """Warnings about names that users typed. Formats with a list of classes are not checked."""
     objects: dict[str, str] = {}
     verbs: dict[str, str] = {}
     for annotations in splits:
@@ -146,7 +146,7 @@ def _similar_names(splits: list[Annotations]) -> Iterator[str]:
 
 
 def _alike(names: list[str]) -> list[tuple[str, str]]:
-    # A slip near one end of a name leaves it beside the right one when sorted from the other.
+    # Only neighbours in sorted order are compared. Sorting backwards too finds early typos.
     pairs = set()
     for ordered in (sorted(names), sorted(names, key=lambda name: name[::-1])):
         for position, name in enumerate(ordered):

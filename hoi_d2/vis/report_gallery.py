@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from hoi_d2.data.annotations import photo_path
 from hoi_d2.data.images import fitted_size, read_photo
 from hoi_d2.errors import HOIError
 from hoi_d2.evaluation.analysis import Analysis, Mistake
@@ -36,7 +37,7 @@ def draw_mistakes(
                 break
             if mistake.photo in used:
                 continue
-            path = images / truth[mistake.photo].file_name
+            path = photo_path(images, truth[mistake.photo].file_name)
             used.add(mistake.photo)
             try:
                 pixels = read_photo(path, exif=evaluation.protocol.annotations.exif)

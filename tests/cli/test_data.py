@@ -1,4 +1,5 @@
 import json
+import os
 from xml.etree import ElementTree
 
 import numpy as np
@@ -137,3 +138,24 @@ def test_show_draws_what_is_asked_for_inside_its_folder(tmp_path, photos):
     before = (photos / "1.jpg").read_bytes()
     assert "is an input" in run(*arguments, "--output", photos, "--overwrite").output
     assert (photos / "1.jpg").read_bytes() == before
+
+
+def test_names_that_are_not_utf8_lead_to_their_photos(tmp_path, photos):
+    folder = photos.rename(tmp_path / os.fsdecode(b"\xe9t\xe9"))
+    (folder / "0.jpg").rename(folder / os.fsdecode(b"caf\xe9.jpg"))
+    (folder / "1.jpg").rename(folder / r"plain\xe9.jpg")
+    names = r"caf\xe9.jpg", r"plain\xe9.jpg"
+    truth = save(folder / "a.jsonl", [line(name, HOLD) for name in names])
+    found = save(folder / "p.jsonl", [line(name, (BEN, *HOLD[1:], 0.5)) for name in names])
+    for command in (
+        ("data", "check", truth),
+        ("data", "show", truth, "--output", folder / "shown"),
+        ("data", "convert", truth, folder / "tasks.json", "--to", "label-studio"),
+        ("evaluate", "--annotations", truth, "--predictions", found, "--report", folder),
+    ):
+        result = run(*command, "--images", folder)
+        assert result.exit_code == 0, result.output
+    assert len(list((folder / "shown").iterdir())) == 2
+    assert load(folder / "tasks.json")[0]["data"]["width"] == 200
+    page = (folder / "report.html").read_text("utf-8")
+    assert names[0] in page and "not drawn" not in page
