@@ -112,7 +112,7 @@ def _coco_vocabulary(objects: dict[Action, list[int]]) -> Vocabulary:
 @cache
 def vcoco_vocabulary() -> Vocabulary:
     """V-COCO's 25 action-roles and 4 actions without a role. Each can lack a visible object."""
-    # Too few people point to say at what, and the data set sets no restriction.
+    # V-COCO does not restrict the object of "point", and has too few examples to list them.
     objects = _vcoco_objects() | {POINT: list(range(len(COCO_OBJECTS)))}
     return _coco_vocabulary({action: [*ids, NO_OBJECT] for action, ids in objects.items()})
 

@@ -146,7 +146,7 @@ def align(
         problem = f"{source}: {some(strangers)}: not among the photos of {annotations.source}"
         if not found:
             raise HOIError(f"{problem}. Are these predictions for another split?")
-        # Extra photos cost nothing, unless they stand in for annotated ones.
+        # Extra photos are harmless. With annotated ones missing too, the split is likely wrong.
         if missing and not ignore_unknown:
             raise HOIError(
                 f"{problem}, while there is no record for {some(missing)}. Are these predictions "

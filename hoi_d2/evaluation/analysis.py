@@ -22,7 +22,7 @@ class Mistake(NamedTuple):
 
 
 class Analysis:
-    """Judges the predictions again, keeping for each detection what scoring has no use for."""
+    """Judges the predictions again, and keeps each detection's photo, row and cause."""
 
     def __init__(self, evaluation: Evaluation) -> None:
         self._result = evaluation.main

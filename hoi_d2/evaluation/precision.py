@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-# Products, as in the official code: 0.3, 0.6 and 0.7 come out a hair above their decimal values.
+# The official code multiplies too, so its 0.3, 0.6 and 0.7 are slightly above those numbers.
 OFFICIAL_RECALLS = tuple(step * 0.1 for step in range(11))
 UPT_RECALLS = (*OFFICIAL_RECALLS[:6], 0.6, 0.7, *OFFICIAL_RECALLS[8:])
 

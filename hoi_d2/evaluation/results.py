@@ -34,7 +34,8 @@ class TaskResult:
     @cached_property
     def groups(self) -> dict[str, np.ndarray]:
         """The classes in each reported mean."""
-        groups = self.task.counted(self.positives)
+        counted = (self.positives > 0) | self.task.keeps_absent
+        groups = {name: members[counted[members]] for name, members in self.task.groups.items()}
         if self.task.keeps_absent and not self.positives.all():
             groups["annotated_classes"] = np.flatnonzero(self.positives)
         first = next(iter(groups))

@@ -9,7 +9,7 @@ from hoi_d2.errors import some
 from hoi_d2.evaluation.accuracy import top_verb_accuracy
 from hoi_d2.evaluation.alignment import align
 from hoi_d2.evaluation.precision import Curve, rank_by_class
-from hoi_d2.evaluation.protocols import Task, Verdicts, build_protocol
+from hoi_d2.evaluation.protocols import Task, build_protocol
 from hoi_d2.evaluation.results import Evaluation, TaskResult
 from hoi_d2.structures import HOIRecord
 
@@ -41,11 +41,13 @@ def score_predictions(
     protocol = build_protocol(annotations, variant)
     alignment = align(annotations, predictions, source, ignore_unknown)
     protocol.prepare(alignment)
-    tallies = {name: _Tally(task) for name, task in protocol.tasks.items()}
-    for truth, found in alignment.chunks(protocol.vocabulary):
-        for name, verdicts in protocol.judge(truth, found).items():
-            tallies[name].add(verdicts)
-    results = {name: tallies.pop(name).result() for name in protocol.tasks}
+    # Of each chunk's verdicts, only the columns that ranking needs stay in memory.
+    columns: dict[str, list[tuple[np.ndarray, ...]]] = {name: [] for name in protocol.tasks}
+    for chunk in alignment.chunks(protocol.vocabulary):
+        for name, (found, labels, hits, _, truth_labels) in protocol.judge(*chunk).items():
+            small = labels.astype(np.min_scalar_type(len(protocol.tasks[name].classes)))
+            columns[name].append((small, found.scores, hits, truth_labels))
+    results = {name: _result(task, columns.pop(name)) for name, task in protocol.tasks.items()}
 
     extras = {}
     if ground_truth_boxes:
@@ -54,26 +56,13 @@ def score_predictions(
     return Evaluation(protocol, alignment, results, notes, extras)
 
 
-class _Tally:
-    """Keeps only what ranking needs of each detection."""
-
-    def __init__(self, task: Task) -> None:
-        self.task = task
-        self.columns: list[tuple[np.ndarray, ...]] = []
-        self.positives = np.zeros(len(task.classes), dtype=np.int64)
-
-    def add(self, verdicts: Verdicts) -> None:
-        labels = verdicts.labels.astype(np.min_scalar_type(len(self.positives)))
-        self.columns.append((labels, verdicts.found.scores, verdicts.hits))
-        self.positives += np.bincount(verdicts.truth_labels, minlength=len(self.positives))
-
-    def result(self) -> TaskResult:
-        labels, scores, hits = map(np.concatenate, zip(*self.columns, strict=True))
-        curves, detections = [], []
-        for label, rows in enumerate(rank_by_class(labels, scores, len(self.positives))):
-            curves.append(Curve.of(hits[rows], int(self.positives[label])))
-            detections.append(len(rows))
-        return TaskResult(self.task, curves, np.array(detections, dtype=np.int64))
+def _result(task: Task, columns: list[tuple[np.ndarray, ...]]) -> TaskResult:
+    labels, scores, hits, truth_labels = map(np.concatenate, zip(*columns, strict=True))
+    count = len(task.classes)
+    positives = np.bincount(truth_labels, minlength=count).tolist()
+    ranked = zip(rank_by_class(labels, scores, count), positives, strict=True)
+    curves = [Curve.of(hits[rows], total) for rows, total in ranked]
+    return TaskResult(task, curves, np.bincount(labels, minlength=count))
 
 
 def _class_notes(result: TaskResult) -> list[str]:

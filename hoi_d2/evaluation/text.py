@@ -11,20 +11,17 @@ _MOST_CLASSES_UNASKED = 40
 
 def summary_rows(evaluation: Evaluation) -> list[dict[str, Any]]:
     """A row for each reported mean, in points."""
-    rows = []
-    for result in evaluation.tasks.values():
-        recalls = result.means(result.recall)
-        for name, value in result.means(result.ap).items():
-            rows.append(
-                {
-                    "Setting": result.task.title,
-                    "Metric": name,
-                    "mAP": value,
-                    "Recall": recalls[name],
-                    "Classes": len(result.groups[name]),
-                }
-            )
-    return rows
+    return [
+        {
+            "Setting": result.task.title,
+            "Metric": name,
+            "mAP": value,
+            "Recall": result.means(result.recall)[name],
+            "Classes": len(result.groups[name]),
+        }
+        for result in evaluation.tasks.values()
+        for name, value in result.means(result.ap).items()
+    ]
 
 
 def format_results(

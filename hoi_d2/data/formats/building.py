@@ -93,12 +93,8 @@ class NamedRecords:
                 f"of {MAX_CLASS_TABLE:,}"
             )
         object_keys = [(key != PERSON, key) for key in map(name_key, objects)]
-        object_names, new_class = _merge_spellings(objects, object_keys)
-        action_names, new_action = _merge_spellings(actions, [action.key for action in actions])
-
-        if self.file.problems is not None:
-            self._note_spellings(objects, [object_names[index] for index in new_class])
-            self._note_spellings(actions, [action_names[index] for index in new_action])
+        object_names, new_class = self._merge(objects, object_keys)
+        action_names, new_action = self._merge(actions, [action.key for action in actions])
 
         seen = np.zeros((len(action_names), len(object_names) + 1), dtype=bool)
         for _, columns in self._drafts:
@@ -121,19 +117,16 @@ class NamedRecords:
                 self.places.append(where)
         return records, vocabulary
 
-    def _note_spellings(self, written: Sequence[object], kept: Sequence[object]) -> None:
-        for name, spelling in zip(written, kept, strict=True):
-            if name != spelling:
-                self.file.warn(f"'{name}' is read as '{spelling}'")
+    def _merge[T](self, names: list[T], keys: list[Any]) -> tuple[tuple[T, ...], np.ndarray]:
+        """One name for each key in sorted order, and the new index of each old name."""
+        spelling: dict[Any, T] = {}
+        for name, key in zip(names, keys, strict=True):
+            if spelling.setdefault(key, name) != name and self.file.problems is not None:
+                self.file.warn(f"'{name}' is read as '{spelling[key]}'")
+        position = {key: index for index, key in enumerate(sorted(spelling))}
+        merged = tuple(spelling[key] for key in position)
+        return merged, np.array([position[key] for key in keys], dtype=np.int64)
 
 
 def _number[T](names: Iterable[T], ids: dict[T, int]) -> np.ndarray:
     return np.array([ids.setdefault(name, len(ids)) for name in names], dtype=np.int64)
-
-
-def _merge_spellings[T](names: list[T], keys: list[Any]) -> tuple[tuple[T, ...], np.ndarray]:
-    """One name for each key in sorted order, and the new index of each old name."""
-    spelling = dict(zip(reversed(keys), reversed(names), strict=True))
-    position = {key: index for index, key in enumerate(sorted(spelling))}
-    merged = tuple(spelling[key] for key in position)
-    return merged, np.array([position[key] for key in keys], dtype=np.int64)

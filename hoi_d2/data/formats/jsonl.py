@@ -91,12 +91,12 @@ def _decode(text: str) -> _Line:
     except msgspec.ValidationError as problem:
         raise HOIError(f"{_photo_of(text)}{problem}") from None
     except msgspec.DecodeError as problem:
-        # Python's json module writes these words, and JSON has no such numbers.
+        # Python's json module writes NaN and Infinity, which are not valid JSON.
         if "NaN" in text or "Infinity" in text:
             raise HOIError(f"{_photo_of(text)}a score or box is NaN or infinite") from None
         raise HOIError(f"{problem}. Each line must hold one whole record") from None
     if line.instances is None or line.interactions is None:
-        # A photo with nothing in it needs neither list, but a misspelt key must not pass for that.
+        # An empty photo may omit both lists. A misspelt key must not be read as an empty photo.
         strange = set(msgspec.json.decode(text)) - set(_Line.__struct_fields__)
         if strange:
             raise HOIError(
@@ -113,9 +113,8 @@ def _photo_of(text: str) -> str:
 
 
 def _encode(record: HOIRecord) -> bytes:
-    # A user's labels can have HOI-A's plain photo and class names, so its own say what they are.
-    is_hoia = record.vocabulary is hoia_vocabulary()
-    mark = {"benchmark": "hoia"} if is_hoia else {}
+    # HOI-A needs a mark, because a user's own photos and classes can have the same names.
+    mark = {"benchmark": "hoia"} if record.vocabulary is hoia_vocabulary() else {}
     return msgspec.json.encode(record.to_dict() | mark) + b"\n"
 
 

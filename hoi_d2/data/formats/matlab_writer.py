@@ -31,7 +31,7 @@ def matrix_cell(values: np.ndarray) -> bytes:
 
 
 def write_cells(path: Path, name: str, shape: tuple[int, int], cells: list[bytes]) -> None:
-    """Write the variable `name`. `cells` come from `matrix_cell`, a column after a column."""
+    """Write the variable `name`. `cells` come from `matrix_cell`, in column-major order."""
     packed = zlib.compress(_array(_CELL_CLASS, shape, name.encode(), b"".join(cells)), 1)
     with writing(path) as stream:
         stream.write(b"MATLAB 5.0 MAT-file, written by hoi_d2".ljust(116) + bytes(8) + b"\0\1IM")

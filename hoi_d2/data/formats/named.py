@@ -28,7 +28,7 @@ def named_annotations(named: NamedRecords) -> Annotations:
     records = []
     for where, record in zip(named.places, drafts, strict=True):
         with named.file.record(f"{where}: {record.file_name}"):
-            # A model's boxes and guesses are judged by the evaluation, not here.
+            # Only labels are checked. A model's mistakes are for the evaluation to count.
             if record.scores is None and record.box_scores is None:
                 _check(record)
             records.append(record)

@@ -1,12 +1,11 @@
 """Official V-COCO: a file of actions that refers to the boxes of a COCO instances file."""
 
-from contextlib import redirect_stdout
+from collections import defaultdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import msgspec
 import numpy as np
-from pycocotools.coco import COCO
 
 from hoi_d2.data.annotations import Annotations
 from hoi_d2.data.builtin import vcoco_vocabulary
@@ -65,24 +64,25 @@ class _Instances(msgspec.Struct):
 def read_vcoco(file: DataFile, coco_instances: PathLike | None) -> Annotations:
     """Boxes are prepared as the official evaluator does: clipped, and dropped when too thin."""
     instances = DataFile(coco_instances or _instances_beside(file))
-    coco = COCO()
-    coco.dataset = msgspec.to_builtins(instances.decode(_Instances))
-    with redirect_stdout(None):
-        coco.createIndex()
+    coco: _Instances = instances.decode(_Instances)
+    images = {image.id: image for image in coco.images}
+    boxes: dict[int, list[_Annotation]] = defaultdict(list)
+    for box in coco.annotations:
+        boxes[box.image_id].append(box)
     entries: list[_Action] = file.decode(list[_Action])
     try:
-        vocabulary = _vocabulary(entries, [category["name"] for category in coco.cats.values()])
+        vocabulary = _vocabulary(entries, [category.name for category in coco.categories])
         people = _people_by_photo(entries)
     except HOIError as problem:
         raise file.error(problem) from None
-    classes = {id: vocabulary.find_object(category["name"]) for id, category in coco.cats.items()}
+    classes = {category.id: vocabulary.find_object(category.name) for category in coco.categories}
 
     records, coco_ids = [], {}
-    for image_id in sorted(people):
+    for image_id, actors in sorted(people.items()):
         with file.record(f"image {image_id}"):
-            if image_id not in coco.imgs:
+            if image_id not in images:
                 raise HOIError(f"{instances.path} has no such image. Is it for another split?")
-            record = _record(coco, image_id, people[image_id], classes, vocabulary, file)
+            record = _record(images[image_id], boxes[image_id], actors, classes, vocabulary, file)
             records.append(record)
             coco_ids[record.file_name] = image_id
     return Annotations(records, vocabulary, "vcoco", coco_ids=coco_ids)
@@ -115,7 +115,7 @@ def _vocabulary(entries: list[_Action], categories: list[str]) -> Vocabulary:
 
 
 def _people_by_photo(entries: list[_Action]) -> dict[int, dict[int, list[tuple[int, int]]]]:
-    """Image id -> annotated person's id -> (action, id of the role's object or 0)."""
+    """By image id and then by annotated person's id, each (action, id of its object or 0)."""
     photos: dict[int, dict[int, list[tuple[int, int]]]] = {}
     first_action = 0
     for entry in entries:
@@ -133,46 +133,44 @@ def _people_by_photo(entries: list[_Action]) -> dict[int, dict[int, list[tuple[i
 
 
 def _record(
-    coco: COCO,
-    image_id: int,
+    image: _Image,
+    listed: list[_Annotation],
     people: dict[int, list[tuple[int, int]]],
     classes: dict[int, int | None],
     vocabulary: Vocabulary,
     file: DataFile,
 ) -> HOIRecord:
-    image = coco.imgs[image_id]
-    listed: list[dict[str, Any]] = coco.imgToAnns[image_id]
-    if absent := people.keys() - {item["id"] for item in listed}:
+    if absent := people.keys() - {item.id for item in listed}:
         raise HOIError(f"the COCO file lacks the person with annotation id {min(absent)}")
-    if strange := [item for item in listed if item["category_id"] not in classes]:
-        raise HOIError(f"COCO annotation {strange[0]['id']} has a category that is not listed")
+    if strange := [item for item in listed if item.category_id not in classes]:
+        raise HOIError(f"COCO annotation {strange[0].id} has a category that is not listed")
 
-    boxes = np.array([item["bbox"] for item in listed]).reshape(-1, 4)
+    boxes = np.array([item.bbox for item in listed]).reshape(-1, 4)
     boxes[:, 2:] = boxes[:, :2] + np.maximum(0, boxes[:, 2:] - 1)
-    boxes = boxes.clip(0, [image["width"] - 1, image["height"] - 1] * 2)
-    wanted = np.array([item["area"] > 0 and item["ignore"] != 1 for item in listed], dtype=bool)
+    boxes = boxes.clip(0, [image.width - 1, image.height - 1] * 2)
+    wanted = np.array([item.area > 0 and item.ignore != 1 for item in listed], dtype=bool)
     wanted &= (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
     kept = [item for item, keep in zip(listed, wanted, strict=True) if keep]
-    rows = {item["id"]: row for row, item in enumerate(kept)}
+    rows = {item.id: row for row, item in enumerate(kept)}
 
     subjects, objects, actions = [], [], []
     for person, row in rows.items():
         for action, thing in people.get(person, ()):
             if thing and thing not in rows:
                 file.warn(
-                    f"image {image_id}: the object {thing} of person {person} has no usable box, "
+                    f"image {image.id}: the object {thing} of person {person} has no usable box, "
                     "and counts as not visible"
                 )
             subjects.append(row)
             objects.append(rows.get(thing, NO_OBJECT) if thing else NO_OBJECT)
             actions.append(action)
-    box_classes = np.array([classes[item["category_id"]] for item in kept])
-    annotated = np.array([item["id"] in people for item in kept], dtype=bool)
+    box_classes = np.array([classes[item.category_id] for item in kept])
+    annotated = np.array([item.id in people for item in kept], dtype=bool)
     return HOIRecord(
         vocabulary=vocabulary,
-        file_name=image["file_name"] or f"{image_id:012d}.jpg",
-        width=image["width"],
-        height=image["height"],
+        file_name=image.file_name or f"{image.id:012d}.jpg",
+        width=image.width,
+        height=image.height,
         boxes=boxes[wanted] + FROM_ZERO_BASED,
         classes=box_classes,
         unlabelled=(box_classes == vocabulary.person) & ~annotated,

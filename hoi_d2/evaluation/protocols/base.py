@@ -32,11 +32,6 @@ class Task:
     recalls: Sequence[float] | None = None
     keeps_absent: bool = False
 
-    def counted(self, positives: np.ndarray) -> dict[str, np.ndarray]:
-        """The groups, without the classes that do not count."""
-        counts = (positives > 0) | self.keeps_absent
-        return {name: members[counts[members]] for name, members in self.groups.items()}
-
 
 class Verdicts(NamedTuple):
     """The detections and annotated pairs that count in a task, each with its class."""

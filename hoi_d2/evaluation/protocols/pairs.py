@@ -40,7 +40,7 @@ class PairProtocol(Protocol):
             self._can_lack_object[record.actions[record.objects == NO_OBJECT]] = True
 
     def judge(self, truth: Table, found: Table) -> dict[str, Verdicts]:
-        # Annotations that never leave out an action's object cannot judge a guess that does.
+        # A guess without an object is judged only if its action is annotated that way somewhere.
         found = found.select((found.objects != NO_OBJECT) | self._can_lack_object[found.actions])
         keys = photo_keys(found.photos, found.actions), photo_keys(truth.photos, truth.actions)
         rows, targets = self._fits(truth, found, *keys)

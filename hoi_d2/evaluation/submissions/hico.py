@@ -113,7 +113,7 @@ def write_caches(folder: Path, protocol: HicoProtocol) -> None:
     count = len(protocol.alignment.truth)
     for name, classes in _files_by_object().items():
         ours = np.flatnonzero((labels >= classes[0]) & (labels <= classes[-1]))
-        # MATLAB stores a column after a column.
+        # MATLAB stores cells in column-major order.
         positions = photos[ours] * len(classes) + labels[ours] - classes[0]
         order = np.argsort(positions, kind="stable")
         filled, starts = np.unique(positions[order], return_index=True)

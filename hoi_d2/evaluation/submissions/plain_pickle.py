@@ -35,31 +35,27 @@ class _FlatArray(list):
         self[:] = _numbers(state[4], state[2])
 
 
-def _runner(module: str, name: str) -> Any:
-    package = module.partition(".")[0]
-    # New functions each time, because a pickle can set attributes on what it is handed.
-    runners = {
-        ("numpy", "dtype"): lambda *arguments: _NumberType(*arguments),
-        ("numpy", "ndarray"): None,
-        ("numpy", "_reconstruct"): lambda *_: _FlatArray(),
-        ("numpy", "_frombuffer"): lambda *arguments: _numbers(*arguments),
-        ("numpy", "scalar"): lambda kind, content: _numbers(content, kind)[0],
-        ("_codecs", "encode"): lambda text, _: str.encode(text, "latin-1"),
-        ("collections", "OrderedDict"): lambda items=(): dict(items),
-        ("collections", "defaultdict"): lambda *_: {},
-        (package, "CacheTemplate"): lambda *_: UptRecord(),
-    }
-    if (package, name) not in runners:
-        raise HOIError(
-            f"it asks for {module}.{name}, and no code is run from a pickle. Save it with plain "
-            "lists, dicts, numbers and numpy arrays"
-        )
-    return runners[package, name]
-
-
 class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
-        return _runner(module, name)
+        package = module.partition(".")[0]
+        # A pickle can set attributes on these functions, so each call makes new ones.
+        stand_ins = {
+            ("numpy", "dtype"): lambda *arguments: _NumberType(*arguments),
+            ("numpy", "ndarray"): None,
+            ("numpy", "_reconstruct"): lambda *_: _FlatArray(),
+            ("numpy", "_frombuffer"): lambda *arguments: _numbers(*arguments),
+            ("numpy", "scalar"): lambda kind, content: _numbers(content, kind)[0],
+            ("_codecs", "encode"): lambda text, _: str.encode(text, "latin-1"),
+            ("collections", "OrderedDict"): lambda items=(): dict(items),
+            ("collections", "defaultdict"): lambda *_: {},
+            (package, "CacheTemplate"): lambda *_: UptRecord(),
+        }
+        if (package, name) not in stand_ins:
+            raise HOIError(
+                f"it asks for {module}.{name}, and no code is run from a pickle. Save it with "
+                "plain lists, dicts, numbers and numpy arrays"
+            )
+        return stand_ins[package, name]
 
 
 def load_plain_pickle(file: DataFile) -> Any:

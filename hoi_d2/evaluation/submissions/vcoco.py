@@ -83,7 +83,7 @@ def _numbers(entries: list[_Entry], keys: list[str], shape: tuple[int, ...]) -> 
 
 
 def _array(values: Any, shape: tuple[int, ...]) -> np.ndarray | None:
-    # Checking the nesting first keeps numpy from unfolding lists that hold one another.
+    # The shape is checked first, because numpy would hang on a list that contains itself.
     schema: Any = float | None
     for size in reversed(shape):
         schema = Annotated[list[schema], msgspec.Meta(min_length=size, max_length=size)]
@@ -134,7 +134,7 @@ def write_vcoco_pickle(path: PathLike, protocol: VcocoProtocol) -> None:
     blank |= {_key(action): _NO_ROLE for action in protocol.roles}
     submission = []
     for _, found in alignment.chunks(protocol.vocabulary):
-        # A dict has room for one object a role, so a person takes as many as that needs.
+        # A dict holds one object for each role, so a person with more gets several dicts.
         values: dict[int, dict[str, list[Any]]] = {}
         for subject, key, value in _scores(found, protocol):
             values.setdefault(subject, {}).setdefault(key, []).append(value)
