@@ -7,11 +7,12 @@ from pathlib import Path
 
 import av
 import numpy as np
-from av.container import InputContainer
+from av.container import Flags, InputContainer
 
 from hoi_d2.errors import HOIError
 from hoi_d2.files import PathLike
 from hoi_d2.video.frames import Frame
+from hoi_d2.video.truncation import is_cut_off
 
 # Containers round their times, some of them to milliseconds.
 _TIME_TOLERANCE = 1e-3
@@ -19,7 +20,7 @@ _TIME_TOLERANCE = 1e-3
 
 def read_video(path: PathLike, *, fps: float | None = None) -> Iterator[Frame]:
     """
-    Decode lazily. A damaged file yields what can be read and then raises `HOIError`.
+    Decode lazily. A damaged or cut-off file yields what can be read and then raises `HOIError`.
 
     Args:
         fps: yield only the first frame of each 1 / fps seconds. None yields every frame.
@@ -50,6 +51,8 @@ def _opened(path: PathLike) -> Iterator[tuple[InputContainer, av.VideoStream]]:
     try:
         with av.open(address, container_options=local_only) as container:
             assert isinstance(container, InputContainer)
+            # The times that FFmpeg would invent for AVI and WMV are out of order with B-frames.
+            container.flags &= ~Flags.gen_pts.value
             stream = container.streams.best("video")
             if not isinstance(stream, av.VideoStream) or stream.codec_context is None:
                 raise HOIError("it has no video track that FFmpeg can decode")
@@ -63,9 +66,13 @@ def _decoded(container: InputContainer, stream: av.VideoStream) -> Iterator[av.V
     for packet in container.demux(stream):
         is_damaged |= packet.is_corrupt
         try:
-            yield from stream.decode(packet)
+            for frame in stream.decode(packet):
+                is_damaged |= frame.is_corrupt
+                yield frame
         except av.InvalidDataError:
             is_damaged = True
+    if is_cut_off(Path(container.name.removeprefix("file:")), container.format.name):
+        raise HOIError("it is cut off; only the frames before the cut were read")
     if is_damaged:
         raise HOIError("parts of it are damaged or cut off; only the rest was read")
 
@@ -77,12 +84,15 @@ def _timed(
     interval = 1 / float(stream.guessed_rate or 25)
     origin, last = (container.start_time or 0) / av.time_base, -interval
     for frame in _decoded(container, stream):
-        if frame.time is None:
+        ticks = frame.dts if frame.pts is None else frame.pts
+        if ticks is None:
             last += interval
         else:
-            if frame.time - origin <= last:
-                origin = frame.time - (last + interval)
-            last = max(0.0, frame.time - origin)
+            time = float(ticks * (stream.time_base or 0))
+            # Decoding times run late by the frames that the decoder holds back at the start.
+            if time - origin <= last or (frame.pts is None and last < 0):
+                origin = time - (last + interval)
+            last = max(0.0, time - origin)
         yield frame, last
 
 

@@ -1,10 +1,12 @@
 from fractions import Fraction
+from types import SimpleNamespace
 
 import av
 import numpy as np
 import pytest
 from rectangles import BLUE, RED, holding, paint
 
+from hoi_d2.data.images import VIDEO_SUFFIXES
 from hoi_d2.errors import HOIError
 from hoi_d2.video import VideoWriter, read_video, video_seconds
 
@@ -22,6 +24,38 @@ def encode(path, pictures, prepare=lambda stream: None, first_pts=0):
             container.mux(stream.encode(frame))
         container.mux(stream.encode())
     return path
+
+
+def record(path, codec="libx264", *, ticks=range(75), rate=25, sound=None, live=False, **options):
+    """A pan over random squares, with 6 s of sound. A live recorder cannot seek in its file."""
+    scene = (
+        np.random.default_rng(0).integers(0, 256, (12, 24, 3), np.uint8).repeat(8, 0).repeat(8, 1)
+    )
+    with (
+        path.open("wb") as file,
+        av.open(
+            SimpleNamespace(write=file.write, name=file.name) if live else file, "w", **options
+        ) as container,
+    ):
+        video = container.add_stream(codec, rate=rate)
+        video.codec_context.width, video.codec_context.height = 96, 96
+        audio = sound and container.add_stream(sound, rate=48_000, layout="mono", bit_rate=32_000)
+        for number, tick in enumerate(ticks):
+            frame = av.VideoFrame.from_ndarray(
+                scene[:, number : number + 96].copy(), format="rgb24"
+            )
+            frame.pts = tick
+            container.mux(video.encode(frame))
+        container.mux(video.encode())
+        if audio:
+            silence = av.AudioFrame.from_ndarray(np.zeros((1, 6 * 48_000), "f4"), "fltp", "mono")
+            silence.sample_rate, silence.pts = 48_000, 0
+            container.mux(audio.encode(silence) + audio.encode())
+    return path
+
+
+def times(path):
+    return [frame.time for frame in read_video(path)]
 
 
 def difference(first, second):
@@ -57,10 +91,10 @@ def test_times_start_at_zero(tmp_path, name):
 def test_times_keep_rising_across_joined_recordings(tmp_path):
     path = encode(tmp_path / "a.ts", [holding()] * 4)
     path.write_bytes(path.read_bytes() * 2)
-    times = []
+    found = []
     with pytest.raises(HOIError, match="damaged"):
-        times.extend(frame.time for frame in read_video(path))
-    assert times == pytest.approx(np.arange(8) * 0.04)
+        found.extend(frame.time for frame in read_video(path))
+    assert found == pytest.approx(np.arange(8) * 0.04)
 
 
 def test_a_varying_rate_survives_writing_reading_and_sampling(tmp_path, monkeypatch):
@@ -94,3 +128,81 @@ def test_a_file_without_pictures_is_refused(tmp_path):
         container.mux(stream.encode(frame) + stream.encode())
     with pytest.raises(HOIError, match=r"sound\.mp4: it has no video track"):
         list(read_video(tmp_path / "sound.mp4"))
+
+
+@pytest.mark.parametrize("rate", [25, 30])
+@pytest.mark.parametrize(
+    ("name", "codec"),
+    [
+        ("a.avi", "libx264"),
+        ("a.wmv", "libx264"),
+        ("a.h264", "libx264"),
+        ("a.hevc", "libx265"),
+        ("a.m2v", "mpeg2video"),
+        ("a.ivf", "libvpx"),
+        ("a.mxf", "mpeg2video"),
+        ("a.vob", "mpeg2video"),
+        ("a.y4m", "rawvideo"),
+    ],
+)
+def test_files_that_store_no_display_times_get_the_true_ones(tmp_path, name, codec, rate):
+    path = record(tmp_path / name, codec, rate=rate)
+    assert path.suffix in VIDEO_SUFFIXES
+    assert times(path) == pytest.approx(np.arange(75) / rate, abs=2e-3)
+
+
+@pytest.mark.parametrize("name", ["a.avi", "a.wmv"])
+def test_a_pause_among_b_frames_keeps_its_place(tmp_path, name):
+    ticks = np.r_[0:30, 55:100]
+    assert times(record(tmp_path / name, ticks=ticks.tolist())) == pytest.approx(ticks / 25)
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "options"),
+    [
+        ("a.mkv", "libx264", {"sound": "aac"}),
+        ("a.webm", "libvpx", {"sound": "libopus"}),
+        ("live.webm", "libvpx", {"live": True}),
+        ("a.ts", "libx264", {"sound": "aac"}),
+        ("a.m2ts", "libx265", {"options": {"mpegts_m2ts_mode": "1"}}),
+        ("a.avi", "libx264", {"sound": "mp3"}),
+        ("a.flv", "libx264", {"sound": "aac"}),
+        ("a.wmv", "wmv2", {"sound": "wmav2"}),
+        ("a.ogv", "libvpx", {"options": {"page_duration": "40000"}}),
+        ("a.mp4", "libx264", {"options": {"movflags": "empty_moov", "frag_duration": "500000"}}),
+    ],
+)
+def test_a_cut_off_file_is_told_from_a_whole_one(tmp_path, name, codec, options):
+    uneven = [*range(40), *range(60, 130, 2)]
+    path = record(tmp_path / name, codec, ticks=uneven, **options)
+    content, whole = path.read_bytes(), times(path)
+    assert len(whole) == 75
+    for padding in bytes(1001), b"a note from the recorder":
+        path.write_bytes(content + padding)
+        assert len(times(path)) == 75
+
+    with av.open(path) as container:
+        starts = [packet.pos for packet in container.demux(video=0) if packet.pos]
+    for share in 0.4, 0.6, 0.8:
+        path.write_bytes(content[: starts[int(share * len(starts))] + 9])
+        found = []
+        with pytest.raises(HOIError, match=f"{name}: it is cut off"):
+            found.extend(frame.time for frame in read_video(path))
+        assert 15 < len(found) < 75 and found[:15] == whole[:15]
+
+
+@pytest.mark.parametrize("name", ["a.avi", "a.wmv", "a.mkv", "a.flv"])
+def test_a_live_recording_without_lengths_is_whole(tmp_path, name):
+    assert len(times(record(tmp_path / name, live=True))) == 75
+
+
+def test_mpeg_ts_that_ends_between_the_packets_of_a_frame_is_reported(tmp_path):
+    path = record(tmp_path / "a.ts")
+    path.write_bytes(path.read_bytes()[: 8 * 188])
+    with pytest.raises(HOIError, match="cut off"):
+        times(path)
+
+
+def test_real_clips_are_whole(real_data):
+    clips = sorted((real_data / "clips").glob("*.avi"))
+    assert clips and all(len(list(read_video(clip, fps=1))) > 2 for clip in clips)
