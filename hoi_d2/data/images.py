@@ -3,11 +3,13 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 from pillow_heif import register_heif_opener
 
+from hoi_d2.data.jpeg import decode_without_end_marker
 from hoi_d2.errors import HOIError
 from hoi_d2.files import PathLike
 
@@ -17,21 +19,32 @@ ImageLike = PathLike | Image.Image | np.ndarray
 
 MAX_PIXELS = 160_000_000
 
-# Pillow knows more formats, but hands some of them to outside programs.
+# Pillow also knows icons, game textures and scientific data, and runs Ghostscript for EPS.
 _SUFFIXES_BY_FORMAT = {
-    "JPEG": ".jpg .jpeg .jpe .jfif",
-    "PNG": ".png",
+    "JPEG": ".jpg .jpeg .jpe .jfif .mpo",
+    "PNG": ".png .apng",
     "BMP": ".bmp",
+    "DIB": ".dib",
     "GIF": ".gif",
-    "PPM": ".ppm .pgm",
+    "PPM": ".ppm .pgm .pbm .pnm .pfm",
     "WEBP": ".webp",
     "TIFF": ".tif .tiff",
-    "AVIF": ".avif",
-    "HEIF": ".heic .heif .hif",
-    "JPEG2000": ".jp2",
+    "AVIF": ".avif .avifs",
+    "HEIF": ".heic .heif .hif .heics .heifs",
+    "JPEG2000": ".jp2 .j2k .j2c .jpc .jpf .jpx",
+    "PSD": ".psd",
+    "QOI": ".qoi",
+    "PCX": ".pcx",
+    "SGI": ".sgi",
+    "SUN": ".ras",
+    "TGA": ".tga",
 }
+_VIDEO_ENDINGS = """
+    .264 .265 .3g2 .3gp .asf .avi .dav .divx .dv .f4v .flv .h264 .h265 .hevc .ivf .m2t .m2ts .m2v
+    .m4v .mjpeg .mjpg .mkv .mov .mp4 .mpeg .mpg .mts .mxf .ogv .rm .rmvb .ts .vob .webm .wmv .y4m
+"""
+_CAMERA_RAW_ENDINGS = ".3fr .arw .cr2 .cr3 .crw .dng .iiq .nef .nrw .orf .pef .raf .rw2 .sr2 .srw"
 PHOTO_SUFFIXES = frozenset(" ".join(_SUFFIXES_BY_FORMAT.values()).split())
-_VIDEO_ENDINGS = ".3gp .avi .flv .m2ts .m4v .mkv .mov .mp4 .mpeg .mpg .mts .ogv .ts .webm .wmv"
 VIDEO_SUFFIXES = frozenset(_VIDEO_ENDINGS.split())
 
 _TURNS = {
@@ -50,14 +63,20 @@ _TOO_LARGE = f"it has more than {MAX_PIXELS // 10**6} megapixels. Scale it down 
 def read_photo(path: PathLike, *, exif: bool = True) -> np.ndarray:
     """
     Args:
-        exif: apply the EXIF orientation, as viewers do. Data sets whose boxes were drawn on the
+        exif: apply the EXIF orientation, as browsers do. Data sets whose boxes were drawn on the
             stored pixels turn this off. TIFF and HEIC decoders always apply it.
 
     Returns:
         (H, W, 3) uint8 RGB, writable and contiguous. Transparent parts lie on white.
     """
     with _opened(path) as image:
-        return _pixels(image, _turn(image) if exif else None)
+        turn = _turn(image) if exif else None
+        try:
+            return _pixels(image, turn)
+        except OSError:
+            if image.format == "JPEG" and (whole := decode_without_end_marker(Path(path))):
+                return _pixels(whole, turn)
+            raise
 
 
 def photo_size(path: PathLike, *, exif: bool = True) -> tuple[int, int]:
@@ -79,17 +98,17 @@ def as_rgb(image: ImageLike) -> np.ndarray:
     if isinstance(image, str | os.PathLike):
         return read_photo(image)
     if isinstance(image, Image.Image):
-        with _naming(getattr(image, "filename", "") or "the image"):
+        with _read_errors(getattr(image, "filename", "") or "the image"):
             _check_size(*image.size)
             return _pixels(image, _turn(image))
     if not isinstance(image, np.ndarray):
         raise HOIError(f"A photo is a path, a PIL image or an array, not {type(image).__name__}.")
-    with _naming("the array"):
+    with _read_errors("the array"):
         return _array_pixels(image)
 
 
 @contextmanager
-def _naming(source: object) -> Iterator[None]:
+def _read_errors(source: object) -> Iterator[None]:
     try:
         yield
     except UnidentifiedImageError:
@@ -104,9 +123,13 @@ def _naming(source: object) -> Iterator[None]:
 
 @contextmanager
 def _opened(path: PathLike) -> Iterator[Image.Image]:
-    with _naming(os.fspath(path)), Image.open(path, formats=list(_SUFFIXES_BY_FORMAT)) as image:
-        _check_size(*image.size)
-        yield image
+    with _read_errors(os.fspath(path)):
+        # Pillow would take most of these for a TIFF, and read their thumbnail.
+        if Path(path).suffix.lower() in _CAMERA_RAW_ENDINGS.split():
+            raise HOIError("it is a camera raw file. Export it as JPEG or TIFF first")
+        with Image.open(path, formats=list(_SUFFIXES_BY_FORMAT)) as image:
+            _check_size(*image.size)
+            yield image
 
 
 def _check_size(width: int, height: int) -> None:
@@ -117,11 +140,14 @@ def _check_size(width: int, height: int) -> None:
 
 
 def _turn(image: Image.Image) -> Image.Transpose | None:
-    if image.format == "TIFF":
+    """Labelling tools draw on what a browser shows, which ignores XMP and a WebP's EXIF."""
+    if image.format == "WEBP":
         return None
     try:
-        # The base class reads the header only; PNG's own method would decode the pixels.
-        return _TURNS.get(Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1))
+        # `image.getexif()` would also look in XMP.
+        exif = Image.Exif()
+        exif.load(image.info.get("exif", b""))
+        return _TURNS.get(exif.get(ExifTags.Base.Orientation, 1))
     except Exception:
         # Viewers show a photo whose metadata is damaged, so it is no reason to refuse one.
         return None

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageOps, PngImagePlugin
 
-from hoi_d2.data.images import as_rgb, photo_size, read_photo
+from hoi_d2.data.images import PHOTO_SUFFIXES, as_rgb, photo_size, read_photo
 from hoi_d2.errors import HOIError
 
 
@@ -22,7 +22,7 @@ def assert_alike(pixels, expected):
     assert np.abs(pixels.astype(int) - expected).mean() < 6
 
 
-@pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tif", "heic", "avif"])
+@pytest.mark.parametrize("suffix", ["jpg", "png", "tif", "heic", "avif"])
 @pytest.mark.parametrize("orientation", range(1, 9))
 def test_photos_are_turned_as_a_viewer_turns_them(tmp_path, suffix, orientation):
     stored = Image.fromarray(quadrants())
@@ -38,6 +38,63 @@ def test_photos_are_turned_as_a_viewer_turns_them(tmp_path, suffix, orientation)
     if suffix not in ("tif", "heic"):
         assert_alike(read_photo(path, exif=False), quadrants())
         assert photo_size(path, exif=False) == stored.size
+
+
+@pytest.mark.parametrize("name", ["xmp.jpg", "xmp.png", "xmp.webp", "xmp.avif", "exif.webp"])
+def test_a_turn_that_browsers_ignore_is_ignored(tmp_path, name):
+    exif, text = Image.Exif(), PngImagePlugin.PngInfo()
+    exif[ExifTags.Base.Orientation] = 6
+    xmp = b'<rdf:Description tiff:Orientation="6"/>'
+    text.add_itxt("XML:com.adobe.xmp", xmp.decode())
+    metadata = {"exif": exif} if name.startswith("exif") else {"xmp": xmp, "pnginfo": text}
+    Image.fromarray(quadrants()).save(tmp_path / name, **metadata)
+
+    assert_alike(read_photo(tmp_path / name), quadrants())
+    assert photo_size(tmp_path / name) == (96, 64)
+    with Image.open(tmp_path / name) as image:
+        assert_alike(as_rgb(image), quadrants())
+        assert image.getexif()[ExifTags.Base.Orientation] == 6
+
+
+@pytest.mark.parametrize("suffix", sorted(PHOTO_SUFFIXES - {".psd", ".ras"}))  # No writers.
+def test_each_listed_format_is_read(tmp_path, suffix):
+    Image.fromarray(quadrants()).save(tmp_path / f"a{suffix}")
+    assert_alike(read_photo(tmp_path / f"a{suffix}"), quadrants())
+
+
+def test_a_stereo_photo_gives_its_first_picture(tmp_path):
+    second = Image.new("RGB", (96, 64))
+    Image.fromarray(quadrants()).save(tmp_path / "a.mpo", save_all=True, append_images=[second])
+    assert_alike(read_photo(tmp_path / "a.mpo"), quadrants())
+
+
+@pytest.mark.parametrize("name", ["a.dng", "a.CR2", "a.nef"])
+def test_camera_raw_is_not_read_as_its_thumbnail(tmp_path, name):
+    Image.fromarray(quadrants()).save(tmp_path / name, "TIFF")
+    assert (tmp_path / name).suffix.lower() not in PHOTO_SUFFIXES
+    with pytest.raises(HOIError, match=f"{name}: it is a camera raw file. Export"):
+        read_photo(tmp_path / name)
+
+
+@pytest.mark.parametrize("restart_marker_blocks", [0, 2])
+@pytest.mark.parametrize("progressive", [False, True])
+@pytest.mark.parametrize("mode", ["RGB", "L"])
+def test_a_jpeg_may_lack_its_end_marker_but_no_pixels(
+    tmp_path, mode, progressive, restart_marker_blocks
+):
+    path, exif = tmp_path / "a.jpg", Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    noise = np.random.default_rng(0).integers(0, 256, (24, 40, 3), np.uint8)
+    options = {"progressive": progressive, "restart_marker_blocks": restart_marker_blocks}
+    Image.fromarray(noise).convert(mode).save(path, exif=exif, **options)
+    content, whole = path.read_bytes(), read_photo(path)
+    for missing in 1, 2:
+        path.write_bytes(content[:-missing])
+        assert np.array_equal(read_photo(path), whole)
+    for missing in range(3, len(content)):
+        path.write_bytes(content[:-missing])
+        with pytest.raises(HOIError, match=r"a\.jpg"):
+            read_photo(path)
 
 
 def test_damaged_metadata_does_not_lose_the_photo(tmp_path):
