@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterable, Iterator
 from itertools import chain
+from typing import Self
 
 import cv2
 import numpy as np
@@ -13,12 +14,14 @@ from hoi_d2.video.frames import Result
 _LONGEST_GLITCH = 2
 
 # A pan changes the layout and keeps the colours; a change of light does the reverse.
-# These limits lie between such changes of one COCO photo and pairs of different ones.
-_ALIKE_LAYOUT = 0.75
-_ALIKE_COLOURS = 0.25
+# On COCO photos, these limits tell such changes of one photo from a change to another photo.
+_MIN_LAYOUT_CORRELATION = 0.75
+_MAX_COLOUR_DISTANCE = 0.25
 
 
-class _Look:
+class _Appearance:
+    """A frame's colour histogram and coarse layout."""
+
     def __init__(self, pixels: np.ndarray) -> None:
         small = cv2.resize(pixels, (128, 96))
         self._colours = cv2.calcHist([small], [0, 1, 2], None, [6] * 3, [0, 256] * 3)
@@ -26,22 +29,23 @@ class _Look:
         layout -= layout.mean(axis=(0, 1))
         self._layout = layout.ravel() / max(float(np.linalg.norm(layout)), 1e-6)
 
-    def resembles(self, other: "_Look") -> bool:
+    def resembles(self, other: Self) -> bool:
         distance = cv2.compareHist(self._colours, other._colours, cv2.HISTCMP_BHATTACHARYYA)
-        return distance < _ALIKE_COLOURS or bool(self._layout @ other._layout > _ALIKE_LAYOUT)
+        correlation = float(self._layout @ other._layout)
+        return distance < _MAX_COLOUR_DISTANCE or correlation > _MIN_LAYOUT_CORRELATION
 
 
 def number_shots(results: Iterable[Result]) -> Iterator[tuple[int, Result]]:
     """Pair each result with the number of its shot, which rises at each cut."""
-    ahead: deque[tuple[Result, _Look]] = deque()
+    ahead: deque[tuple[Result, _Appearance]] = deque()
     shot, scene = 0, None
     for result in chain(results, [None]):
         if result:
-            ahead.append((result, _Look(result[0].pixels)))
+            ahead.append((result, _Appearance(result[0].pixels)))
         while len(ahead) > (_LONGEST_GLITCH if result else 0):
-            current, look = ahead.popleft()
-            if scene is None or look.resembles(scene):
-                scene = look
+            current, appearance = ahead.popleft()
+            if scene is None or appearance.resembles(scene):
+                scene = appearance
             elif not any(later.resembles(scene) for _, later in ahead):
-                shot, scene = shot + 1, look
+                shot, scene = shot + 1, appearance
             yield shot, current

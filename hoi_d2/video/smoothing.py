@@ -10,7 +10,7 @@ import numpy as np
 from hoi_d2.structures import NO_OBJECT, HOIRecord
 from hoi_d2.video.frames import Identity, Result, scores_by_identity
 
-# Long enough to outvote three frames of 30 a second, and short enough to keep a kick.
+# At 30 frames a second this removes errors of up to three frames, yet keeps a brief kick.
 _RADIUS_SECONDS = 0.125
 _RADIUS_FRAMES = 15
 
@@ -30,7 +30,7 @@ def smooth(results: Iterable[Result]) -> Iterator[Result]:
         if result:
             waiting.append(result)
             ahead.append((result[0].time, scores_by_identity(result[1])))
-        while ahead and (not result or _has_enough(ahead)):
+        while ahead and (not result or _fills_window(ahead)):
             (frame, record), own = waiting.popleft(), ahead.popleft()
             window = [
                 scores
@@ -42,7 +42,7 @@ def smooth(results: Iterable[Result]) -> Iterator[Result]:
             behind.append(own)
 
 
-def _has_enough(ahead: deque[tuple[float, Scores]]) -> bool:
+def _fills_window(ahead: deque[tuple[float, Scores]]) -> bool:
     return ahead[-1][0] - ahead[0][0] > _RADIUS_SECONDS or len(ahead) > _RADIUS_FRAMES
 
 

@@ -1,7 +1,6 @@
 """Identities for boxes across frames, from ByteTrack."""
 
 from collections.abc import Iterable, Iterator
-from itertools import count
 
 import numpy as np
 from supervision import Detections
@@ -18,7 +17,7 @@ _UNTRACKED = -1
 _LONGEST_STEP = 0.1
 
 
-def track(results: Iterable[Result], threshold: float, ids: "count[int]") -> Iterator[Result]:
+def track(results: Iterable[Result], threshold: float, ids: Iterator[int]) -> Iterator[Result]:
     """
     Give the boxes of one shot their `tracks`, and drop those that belong to none.
 
@@ -33,18 +32,19 @@ def track(results: Iterable[Result], threshold: float, ids: "count[int]") -> Ite
     for frame, record in results:
         clock += min(frame.time - last_time, _LONGEST_STEP)
         last_time = frame.time
-        is_strong = _is_strong(record, threshold)
-        for object_class in set(record.classes[is_strong].tolist()) - set(trackers):
+        can_start = _can_start(record, threshold)
+        for object_class in set(record.classes[can_start].tolist()) - set(trackers):
             trackers[object_class] = _new_tracker()
         tracks = np.full(len(record.boxes), _UNTRACKED)
         for object_class, tracker in sorted(trackers.items()):
             rows = np.flatnonzero(record.classes == object_class)
-            tracks[rows] = _update(tracker, record.boxes[rows], is_strong[rows], clock, ids)
+            tracks[rows] = _update(tracker, record.boxes[rows], can_start[rows], clock, ids)
         trackers = {key: tracker for key, tracker in trackers.items() if tracker.tracks}
         yield frame, record.replace(tracks=tracks).select_boxes(tracks != _UNTRACKED)
 
 
-def _is_strong(record: HOIRecord, threshold: float) -> np.ndarray:
+def _can_start(record: HOIRecord, threshold: float) -> np.ndarray:
+    """(N,) true for the boxes that may start a track."""
     rows = np.arange(len(record.boxes))
     if record.box_scores is not None:
         record = record.replace(box_scores=record.box_scores * (record.box_scores >= SURE_BOX))
@@ -52,26 +52,26 @@ def _is_strong(record: HOIRecord, threshold: float) -> np.ndarray:
 
 
 def _new_tracker() -> ByteTrackTracker:
-    # Widened boxes still overlap when something small moves by its own size.
+    # Boxes are widened for matching, so that a small object may move by its own size.
     return ByteTrackTracker(minimum_consecutive_frames=1, iou=BIoU(buffer_ratio=0.3))
 
 
 def _update(
     tracker: ByteTrackTracker,
     boxes: np.ndarray,
-    is_strong: np.ndarray,
+    can_start: np.ndarray,
     clock: float,
-    ids: "count[int]",
+    ids: Iterator[int],
 ) -> np.ndarray:
     rows = {"row": np.arange(len(boxes))}
-    detections = Detections(xyxy=boxes, confidence=is_strong.astype(float), data=rows)
+    detections = Detections(xyxy=boxes, confidence=can_start.astype(float), data=rows)
     matched = tracker.update(detections, timestamp=clock)
     tracks = np.full(len(boxes), _UNTRACKED)
     if len(matched):
         tracks[matched.data["row"]] = matched.tracker_id
     # ByteTrack would number a track on its second frame, and every event would start late.
-    for newborn in (tracklet for tracklet in tracker.tracks if tracklet.tracker_id == _UNTRACKED):
-        waiting = np.flatnonzero(is_strong & (tracks == _UNTRACKED))
-        overlap = pairwise_iou(boxes[waiting], newborn.get_state_bbox()[None])
-        tracks[waiting[overlap.argmax()]] = newborn.tracker_id = next(ids)
+    for new_track in (each for each in tracker.tracks if each.tracker_id == _UNTRACKED):
+        waiting = np.flatnonzero(can_start & (tracks == _UNTRACKED))
+        overlap = pairwise_iou(boxes[waiting], new_track.get_state_bbox()[None])
+        tracks[waiting[overlap.argmax()]] = new_track.tracker_id = next(ids)
     return tracks

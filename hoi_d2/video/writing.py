@@ -65,7 +65,7 @@ class VideoWriter:
     def _encode(self, frame: av.VideoFrame | None) -> None:
         assert self._stream and self._container
         for packet in self._stream.encode(frame):
-            # Only the last duration counts: that frame stays as long as the one before it did.
+            # MP4 needs the last frame's duration. Each is given the gap to the frame before it.
             packet.duration = self._durations.pop(packet.pts or 0, 0)
             self._container.mux(packet)
 

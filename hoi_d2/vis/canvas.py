@@ -13,10 +13,11 @@ from hoi_d2.vis.labels import INK, Colour, Row, card, tag
 from hoi_d2.vis.placement import Placement
 from hoi_d2.vis.wording import box_name
 
-# People are warm and things are cool, which also holds for the colour-blind.
+# People get warm colours and objects cool ones, which colour-blind viewers can tell apart too.
 PERSON_COLOURS = [(255, 196, 46), (255, 116, 140), (255, 146, 62), (250, 240, 130), (255, 164, 220)]
 OBJECT_COLOURS = [(56, 214, 255), (72, 232, 190), (130, 170, 255), (178, 160, 255), (170, 232, 255)]
 
+# With more linked boxes than this, their name tags are drawn smaller.
 _CROWD = 8
 
 # OpenCV takes positions between pixels as fixed-point numbers.
@@ -64,7 +65,7 @@ class Canvas:
             self._link(link)
 
         height, width = self.pixels.shape[:2]
-        placement = Placement(width, height, self._text_size, self._worth_seeing(list(linked)))
+        placement = Placement(width, height, self._text_size, self._keep_clear(list(linked)))
         tag_scale = 0.8 if len(linked) > _CROWD else 0.92
         labels = [self._tag(row, placement, tag_scale) for row in linked]
         labels += [self._card(link, placement) for link in links if link.text]
@@ -87,8 +88,8 @@ class Canvas:
         rows = [link.subject, link.subject if link.object == NO_OBJECT else link.object]
         return self._boxes[rows].reshape(2, 2, 2).mean(axis=1)
 
-    def _worth_seeing(self, rows: list[int]) -> np.ndarray:
-        """(K, 4) where heads usually are, small objects, and the ends of links."""
+    def _keep_clear(self, rows: list[int]) -> np.ndarray:
+        """(K, 4) areas that labels should not cover: heads, small objects and the ends of links."""
         boxes, is_person = self._boxes[rows], self._is_person[rows]
         centres = np.tile(boxes.reshape(-1, 2, 2).mean(axis=1), 2)
         sizes = boxes[:, 2:] - boxes[:, :2]
