@@ -2,13 +2,11 @@
 
 import os
 from functools import lru_cache
-from importlib.util import find_spec
-from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
 
-from hoi_d2.errors import HOIError
+from hoi_d2.vis.fonts import font_runs
 from hoi_d2.vis.wording import printable
 
 Colour = tuple[int, int, int]
@@ -39,7 +37,7 @@ def _plate(
     figures: Colour,
     edge: Colour | None = None,
 ) -> Image.Image:
-    font = _font_file()
+    font = os.environ.get("HOI_D2_FONT")
     masks = [(_text(name, font, size), _text(figure, font, size)) for name, figure in rows]
     side, top = (round(size * share) for share in ((0.55, 0.25) if edge else (0.35, 0.08)))
     line = masks[0][0].height
@@ -70,31 +68,13 @@ def _rounded(size: tuple[int, int], radius: float, rim: float | None = None) -> 
 
 
 @lru_cache(maxsize=1024)
-def _text(text: str, font_file: str, size: int) -> Image.Image:
+def _text(text: str, font_file: str | None, size: int) -> Image.Image:
     text = printable(text)
     if len(text) > _MAX_CHARACTERS:
         text = text[: _MAX_CHARACTERS - 1] + "…"
-    font = _font(font_file, size)
-    mask = Image.new("L", (int(np.ceil(font.getlength(text))), round(size * 1.3)))
-    ImageDraw.Draw(mask).text((0, round(size * 0.98)), text, fill=255, font=font, anchor="ls")
+    runs = font_runs(text, font_file, size)
+    starts = np.cumsum([0, *(font.getlength(run) for run, font in runs)])
+    mask = Image.new("L", (int(np.ceil(starts[-1])), round(size * 1.3)))
+    for (run, font), x in zip(runs, starts, strict=False):
+        ImageDraw.Draw(mask).text((x, round(size * 0.98)), run, fill=255, font=font, anchor="ls")
     return mask
-
-
-def _font_file() -> str:
-    return os.environ.get("HOI_D2_FONT") or _default_font_file()
-
-
-@lru_cache
-def _default_font_file() -> str:
-    # Matplotlib ships DejaVu. Importing it just for that would cost a third of a second.
-    package = find_spec("matplotlib")
-    assert package and package.origin
-    return str(Path(package.origin).parent / "mpl-data/fonts/ttf/DejaVuSans-Bold.ttf")
-
-
-@lru_cache(maxsize=32)
-def _font(file: str, size: int) -> ImageFont.FreeTypeFont:
-    try:
-        return ImageFont.truetype(file, size)
-    except OSError:
-        raise HOIError(f"Cannot load the font {file}. Set HOI_D2_FONT to a .ttf file.") from None

@@ -1,3 +1,6 @@
+from pathlib import Path
+
+import matplotlib
 import numpy as np
 import pytest
 from hypothesis import given
@@ -5,12 +8,14 @@ from hypothesis import strategies as st
 
 from hoi_d2.errors import HOIError
 from hoi_d2.structures import NO_OBJECT, Action, Attention, HOIRecord, Vocabulary, pairwise_iou
+from hoi_d2.vis import fonts
 from hoi_d2.vis.attention import draw_attention_map, draw_graph_attention
 from hoi_d2.vis.canvas import OBJECT_COLOURS, PERSON_COLOURS
 from hoi_d2.vis.overlay import draw_overlay
 from hoi_d2.vis.placement import Placement
 
 PHOTO = np.full((480, 640, 3), 100, np.uint8)
+OTHER_FONT = Path(matplotlib.get_data_path(), "fonts/ttf/STIXGeneralItalic.ttf")
 
 
 def scene(verb="ride", **changes):
@@ -47,6 +52,34 @@ def test_boxes_and_links_are_where_the_record_says():
 )
 def test_each_part_of_a_record_shows(changes):
     assert not np.array_equal(draw_overlay(PHOTO, scene(**changes)), draw_overlay(PHOTO, scene()))
+
+
+@pytest.mark.parametrize("verbs", ["骑拿", "騎乘", "のる", "타다", ["ехать 骑", "ехать 拿"]])
+def test_chinese_japanese_and_korean_need_no_system_font(monkeypatch, verbs):
+    monkeypatch.setattr(fonts, "_system_fonts", list)
+    # Missing characters would all be the same square.
+    assert not np.array_equal(*(draw_overlay(PHOTO, scene(verb)) for verb in verbs))
+
+
+def test_other_characters_come_from_the_system_fonts(monkeypatch, tmp_path):
+    (tmp_path / "damaged.ttf").write_text("text")
+    files = [str(tmp_path / "damaged.ttf"), str(OTHER_FONT)]
+    monkeypatch.setattr(fonts, "_system_fonts", lambda: files)
+    runs = fonts.font_runs("骑\N{MATHEMATICAL SCRIPT CAPITAL A}\U0010fffd", None, 12)
+    assert [font.getname()[0] for _, font in runs] == [
+        "Noto Sans CJK JP",
+        "STIXGeneral",
+        "DejaVu Sans",
+    ]
+
+
+def test_the_users_font_comes_first(monkeypatch):
+    usual = draw_overlay(PHOTO, scene())
+    monkeypatch.setenv("HOI_D2_FONT", str(OTHER_FONT))
+    assert not np.array_equal(draw_overlay(PHOTO, scene()), usual)
+    monkeypatch.setenv("HOI_D2_FONT", "missing.ttf")
+    with pytest.raises(HOIError, match=r"missing\.ttf"):
+        draw_overlay(PHOTO, scene("骑"))
 
 
 def test_no_interaction_is_hidden_unless_asked_for():
