@@ -11,7 +11,7 @@ from hoi_d2.video.events import Event, find_events
 from hoi_d2.video.frames import Result
 from hoi_d2.video.writing import VideoWriter
 from hoi_d2.vis.overlay import draw_overlay
-from hoi_d2.vis.spreadsheet import write_rows
+from hoi_d2.vis.spreadsheet import open_table, write_rows
 
 
 def save_video(
@@ -20,7 +20,7 @@ def save_video(
     """Append to the two text files as the results arrive, and yield each event once written."""
     with ExitStack() as stack:
         lines = stack.enter_context(predictions.open("ab"))
-        table = stack.enter_context(events.open("a", encoding="utf-8", newline=""))
+        table = stack.enter_context(open_table(events))
         video = stack.enter_context(VideoWriter(overlay)) if overlay else None
 
         def saved() -> Iterator[HOIRecord]:

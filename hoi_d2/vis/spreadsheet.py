@@ -2,9 +2,15 @@
 
 import csv
 from collections.abc import Iterable
+from pathlib import Path
 from typing import TextIO
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+def open_table(path: Path) -> TextIO:
+    """Open for appending. An empty file gets the byte-order mark by which Excel knows UTF-8."""
+    return path.open("a", encoding="utf-8-sig", newline="")
 
 
 def write_rows(stream: TextIO, rows: Iterable[Iterable[object]]) -> None:
