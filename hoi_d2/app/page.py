@@ -31,7 +31,7 @@ class _Visit:
     upload: Path | None = None
     analysis: PhotoAnalysis | ClipAnalysis | None = None
     problem: str = ""
-    # Gradio copies a display's files after the handler has returned.
+    # This keeps the display's files alive, since Gradio copies them after the handler returns.
     display: Display | None = None
 
 
@@ -78,7 +78,7 @@ class Page:
         visit = gr.State(_Visit())
         outputs = [self._status, self._picture, self._clip, self._view, self._person]
         outputs += [self._table, self._downloads]
-        # One queue for all: the predictor is shared, and a view must follow its analysis.
+        # Handlers run one at a time: they share the predictor, and a view needs its analysis.
         queued = {
             "concurrency_id": "page",
             "api_visibility": "private",
@@ -106,7 +106,7 @@ class Page:
     ) -> Iterator[tuple[Any, Any]]:
         visit.analysis, visit.problem = None, ""
         path = visit.upload = Path(upload) if upload else visit.upload
-        # An emptied drop zone takes the next file at once.
+        # The drop zone is emptied, so that the next file can be dropped without clearing it first.
         yield None, "Working…"
         try:
             predictor = self._with_verbs(phrases) if phrases.strip() else self._predictor

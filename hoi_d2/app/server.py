@@ -1,19 +1,19 @@
 """Serving the page to this machine alone."""
 
 import os
+import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
-from tempfile import TemporaryDirectory
+from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
-import gradio as gr
 from starlette.middleware import Middleware
 from starlette.middleware.trustedhost import TrustedHostMiddleware
 
-from hoi_d2.app.page import Page
 from hoi_d2.errors import HOIError
 
 if TYPE_CHECKING:
+    import gradio as gr
+
     from hoi_d2.inference.predictor import HOIPredictor
 
 MAX_UPLOAD = "2gb"
@@ -28,17 +28,37 @@ def serve(predictor: "HOIPredictor", port: int | None = None) -> Iterator[str]:
     Args:
         port: None takes the first free one from 7860.
     """
-    with TemporaryDirectory(prefix="hoi_d2-") as uploads:
-        # Gradio has no arguments for these two, and its default folder is shared by all users.
-        os.environ.update(GRADIO_TEMP_DIR=uploads, GRADIO_ANALYTICS_ENABLED="False")
-        blocks = Page(predictor).blocks
-        try:
-            yield _launch(blocks, port)
-        finally:
-            blocks.close(verbose=False)
+    with ExitStack() as stack:
+        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="hoi_d2-"))
+        # Results and half-finished uploads are temporary files, so they go into the folder too.
+        stack.callback(setattr, tempfile, "tempdir", tempfile.tempdir)
+        tempfile.tempdir = folder
+        stack.enter_context(_environment("GRADIO_TEMP_DIR", os.path.join(folder, "gradio")))
+        # Gradio fails on a SOCKS proxy at import, and calls its own server through any proxy at
+        # launch. Afterwards the proxy is needed again, since phrases may download a network.
+        with _environment("no_proxy", "*"):
+            from hoi_d2.app.page import Page
+
+            blocks = Page(predictor).blocks
+            stack.callback(blocks.close, verbose=False)
+            address = _launch(blocks, port)
+        yield address
 
 
-def _launch(blocks: gr.Blocks, port: int | None) -> str:
+@contextmanager
+def _environment(name: str, value: str) -> Iterator[None]:
+    before = {name: os.environ[name]} if name in os.environ else {}
+    os.environ[name] = value
+    try:
+        yield
+    finally:
+        del os.environ[name]
+        os.environ.update(before)
+
+
+def _launch(blocks: "gr.Blocks", port: int | None) -> str:
+    from gradio import themes
+
     # A web site could otherwise reach the page by pointing its own name at this machine.
     local_names = Middleware(TrustedHostMiddleware, allowed_hosts=["127.0.0.1", "localhost"])
     try:
@@ -54,7 +74,7 @@ def _launch(blocks: gr.Blocks, port: int | None) -> str:
             app_kwargs={"middleware": [local_names]},
             max_file_size=MAX_UPLOAD,
             # Gradio's themes may fetch their fonts from Google.
-            theme=gr.themes.Default(font=["system-ui", "sans-serif"], font_mono=["monospace"]),
+            theme=themes.Default(font=["system-ui", "sans-serif"], font_mono=["monospace"]),
             footer_links=[],
             prevent_thread_lock=True,
             quiet=True,

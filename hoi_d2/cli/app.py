@@ -1,9 +1,8 @@
 """`hoi-d2 app`: a page to try a model on."""
 
 import signal
-import threading
 import webbrowser
-from contextlib import suppress
+from queue import SimpleQueue
 
 import click
 
@@ -25,10 +24,17 @@ def app(model: str, device: str, exact: bool, port: int | None, open_browser: bo
     from hoi_d2.app.server import serve
 
     predictor = hoi_d2.HOIPredictor.from_pretrained(model, device=device, exact=exact)
-    # Ending by `kill` should delete the uploads too.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with suppress(KeyboardInterrupt), serve(predictor, port) as address:
+    # A closing terminal can send two signals. Queued, the second cannot interrupt the clean-up.
+    stops: SimpleQueue[int] = SimpleQueue()
+    for stop in signal.Signals:
+        # A signal that is ignored already, as under nohup, stays ignored.
+        if (
+            stop.name in ("SIGINT", "SIGTERM", "SIGHUP")
+            and signal.getsignal(stop) != signal.SIG_IGN
+        ):
+            signal.signal(stop, lambda number, _: stops.put(number))
+    with serve(predictor, port) as address:
         click.echo(f"The page is at {address} (Ctrl-C stops it).")
         if open_browser:
             webbrowser.open(address)
-        threading.Event().wait()
+        stops.get()

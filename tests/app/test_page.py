@@ -1,11 +1,14 @@
 import json
+import os
 import shutil
 import signal
 import socket
 import subprocess
 import sys
+import time
 import urllib.error
 import urllib.request
+from contextlib import contextmanager
 from urllib.parse import urlsplit
 
 import pytest
@@ -134,19 +137,87 @@ def test_the_server_is_private(address):
         direct.open(urllib.request.Request(address, headers={"Host": "elsewhere.invalid"}))
 
 
-def test_a_busy_port_is_explained(predictor, monkeypatch):
-    monkeypatch.setenv("GRADIO_TEMP_DIR", "restored afterwards")
+def test_a_busy_port_is_explained(predictor):
     with socket.create_server(("127.0.0.1", 0)) as busy, pytest.raises(HOIError, match="--port"):
         serve(predictor, busy.getsockname()[1]).__enter__()
 
 
-def test_the_command_serves_until_it_is_stopped_and_cleans_up(tmp_path, monkeypatch):
-    monkeypatch.setenv("TMPDIR", str(tmp_path))
-    command = [sys.executable, rectangles.__file__, "app"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+def test_a_proxy_applies_again_once_the_page_is_up(predictor, monkeypatch):
+    monkeypatch.setenv("no_proxy", "intranet")
+    with serve(predictor):
+        assert os.environ["no_proxy"] == "intranet"
+
+
+@contextmanager
+def command(temporary, *launcher, **variables):
+    """Run `hoi-d2 app`, and check that it ends quietly and leaves no temporary file."""
+    temporary.mkdir()
+    others = {key: value for key, value in os.environ.items() if "proxy" not in key.lower()}
+    with subprocess.Popen(
+        [*launcher, sys.executable, rectangles.__file__, "app"],
+        env=others | variables | {"TMPDIR": str(temporary)},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    ) as process:
         try:
-            assert "http://127.0.0.1:" in process.stdout.readline()
-            assert list(tmp_path.glob("hoi_d2-*"))
+            line = process.stdout.readline()
+            assert "http://127.0.0.1:" in line, process.stderr.read()
+            assert list(temporary.glob("hoi_d2-*"))
+            yield process, line.split()[4]
+            _, errors = process.communicate(timeout=30)
         finally:
-            process.send_signal(signal.SIGTERM)
-    assert process.returncode == 0 and not list(tmp_path.glob("hoi_d2-*"))
+            process.kill()
+    assert (process.returncode, errors, list(temporary.iterdir())) == (0, "", [])
+
+
+@pytest.mark.parametrize(("scheme", "stop"), [("http", "SIGINT"), ("socks5", "SIGTERM")])
+def test_the_command_works_with_a_proxy_set(browser, tmp_path, scheme, stop):
+    Image.fromarray(holding()).save(tmp_path / "a.png")
+    with socket.socket() as closed, browser.new_page() as page:
+        closed.bind(("127.0.0.1", 0))
+        proxy = f"{scheme}://127.0.0.1:{closed.getsockname()[1]}"
+        variables = dict.fromkeys(["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"], proxy)
+        with command(tmp_path / "temporary", **variables) as (process, address):
+            page.goto(address)
+            upload(page, tmp_path / "a.png")
+            expect_status(page, "a.png: 1 interaction with a score of 0.5 or more.")
+            process.send_signal(signal.Signals[stop])
+
+
+@pytest.mark.parametrize(("stop", "awaited"), [("SIGTERM", "clip.mp4"), ("SIGHUP", "overlay.mp4")])
+def test_signals_during_a_clip_leave_nothing(browser, tmp_path, stop, awaited):
+    with VideoWriter(tmp_path / "clip.mp4") as clip:
+        for number in range(1500):
+            clip.write(holding(), number / 5)
+    temporary = tmp_path / "temporary"
+    with browser.new_page() as page, command(temporary) as (process, address):
+        page.goto(address)
+        upload(page, tmp_path / "clip.mp4")
+        expect_status(page, "Working…")
+        deadline = time.monotonic() + 60
+        while not list(temporary.rglob(awaited)):
+            assert time.monotonic() < deadline
+            page.wait_for_timeout(20)
+        for _ in range(2):
+            process.send_signal(signal.Signals[stop])
+            time.sleep(0.05)
+
+
+def test_nohup_keeps_the_page_up_and_half_an_upload_is_deleted(tmp_path):
+    temporary = tmp_path / "temporary"
+    with socket.socket() as client, command(temporary, "nohup") as (process, address):
+        process.send_signal(signal.SIGHUP)
+        time.sleep(1)
+        client.connect(("127.0.0.1", urlsplit(address).port))
+        client.sendall(
+            b"POST /gradio_api/upload HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9000000\r\n"
+            b"Content-Type: multipart/form-data; boundary=b\r\n\r\n--b\r\n"
+            b'Content-Disposition: form-data; name="files"; filename="a.mp4"\r\n\r\n' + bytes(10**6)
+        )
+        deadline = time.monotonic() + 60
+        while not any(path.is_file() for path in temporary.rglob("*")):
+            assert time.monotonic() < deadline
+            time.sleep(0.05)
+        process.terminate()
