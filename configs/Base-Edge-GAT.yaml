@@ -22,7 +22,7 @@ MODEL:
       GATE_WIDTH: 256
       PATTERN_SIZE: 0
       DROPOUT: 0.1
-      START_SILENT: True
+      ZERO_INIT: True
     GRAPH_NETWORK:
       NAME: EdgeGAT
       WIDTH: 256

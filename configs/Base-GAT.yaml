@@ -1,11 +1,12 @@
 # Xia and Wu (2021). "Reading" marks what the paper leaves open; see docs/paper.md.
 _BASE_: Base-VGG16-RCNN.yaml
 MODEL:
-  META_ARCHITECTURE: HOIRCNN
+  META_ARCHITECTURE: GeneralizedRCNN
   ROI_HEADS:
     NAME: HOIROIHeads
   HOI:
-    NEW_PARTS: [roi_heads]  # MODEL.WEIGHTS may be a detector alone
+    # MODEL.WEIGHTS may be a detector alone.
+    NEW_PARTS: [roi_heads.encoders, roi_heads.graph_network, roi_heads.scorer, roi_heads.calibration]
     BOXES:
       NAME: FasterRCNN
     GRAPH:
@@ -23,7 +24,11 @@ SOLVER:
   OPTIMIZER: ADAM
   IMS_PER_BATCH: 10
   BASE_LR: 0.001
-  LR_FACTORS: [[backbone, 0.01], [box_source, 0.1]]  # reading
+  LR_FACTORS:  # reading
+    - [backbone, 0.01]
+    - [proposal_generator, 0.1]
+    - [roi_heads.box_head, 0.1]
+    - [roi_heads.box_predictor, 0.1]
   GAMMA: 0.7
   STEP_EPOCHS: 6
   EPOCHS: 24  # reading

@@ -1,6 +1,7 @@
 # The paper's head on frozen VGG16 features and DETR's boxes. It trains from the cache, on a CPU.
 _BASE_: vcoco_gat.yaml
 MODEL:
+  META_ARCHITECTURE: HOIRCNN
   HOI:
     BOXES:
       NAME: TransformersDetector

@@ -15,6 +15,7 @@ prepare_process()
 _NEEDS_DETECTRON2 = {
     "add_hoi_config": "hoi_d2.config",
     "register_hoi_dataset": "hoi_d2.data.catalog",
+    "to_record": "hoi_d2.structures.interactions",
     "HOIEvaluator": "hoi_d2.evaluation.evaluator",
     "HOIMapper": "hoi_d2.data.mapper",
     "HOIPredictor": "hoi_d2.inference.predictor",

@@ -1,11 +1,18 @@
 """Every config key that hoi_d2 adds. Importing this module registers its models and data sets."""
 
+import sys
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+
 import torch
 from detectron2.config import CfgNode as CN
 
 import hoi_d2.modeling  # noqa: F401
 from hoi_d2.data.catalog import register_builtin_datasets
 from hoi_d2.data.toy import register_toy_datasets
+from hoi_d2.environment import plugins
+from hoi_d2.errors import HOIError
 
 register_builtin_datasets()
 register_toy_datasets()
@@ -22,8 +29,8 @@ def add_hoi_config(cfg: CN) -> None:
     cfg.MODEL.TIMM.WEIGHTS = "timm/vgg16.tv_in1k"
 
     hoi = cfg.MODEL.HOI = CN()
-    # "hico", "vcoco", "vcoco_pairs" or a vocabulary.json. When empty, training takes that of its
-    # first data set, and inference that of its weights.
+    # "hico", "vcoco", "vcoco_pairs", "dataset:NAME" or a vocabulary.json. When empty, HOITrainer
+    # takes that of its first data set, and everything else that of MODEL.WEIGHTS, if it has one.
     hoi.VOCABULARY = ""
     # Module paths that may start fresh when MODEL.WEIGHTS does not fit them. Training only.
     hoi.NEW_PARTS = ()
@@ -39,9 +46,7 @@ def add_hoi_config(cfg: CN) -> None:
     hoi.BOXES = CN()
     # "FasterRCNN", "TransformersDetector" or "GivenBoxes" (the ground truth, or the user's).
     hoi.BOXES.NAME = "FasterRCNN"
-    # FasterRCNN's box head, as a name in Detectron2's ROI_HEADS_REGISTRY.
-    hoi.BOXES.ROI_HEADS = "StandardROIHeads"
-    # TransformersDetector's hub repository or folder.
+    # TransformersDetector's folder, or its hub repository as owner/name or owner/name@revision.
     hoi.BOXES.SOURCE = "facebook/detr-resnet-50"
     # Which detections become nodes. Given boxes all do.
     hoi.BOXES.SCORE_THRESH = 0.2
@@ -50,7 +55,7 @@ def add_hoi_config(cfg: CN) -> None:
     hoi.BOXES.MAX_OBJECTS = 15
     # Average each box with those that overlap it. DETR often finds one thing several times.
     hoi.BOXES.VOTING = False
-    # Add the annotated boxes to the training graph, so that a weak detector leaves positives.
+    # Add the annotated boxes that the detector missed to the training graph.
     hoi.BOXES.APPEND_GROUND_TRUTH = True
 
     hoi.FEATURES = CN()
@@ -70,7 +75,7 @@ def add_hoi_config(cfg: CN) -> None:
     hoi.GRAPH.OBJECT_COPIES = False
 
     hoi.APPEARANCE = CN()
-    # Of each appearance vector, and of each context vector.
+    # The width of each appearance vector and each context vector.
     hoi.APPEARANCE.WIDTH = 128
     # Side of the ROIAlign crop that is averaged.
     hoi.APPEARANCE.RESOLUTION = 7
@@ -81,10 +86,10 @@ def add_hoi_config(cfg: CN) -> None:
     hoi.APPEARANCE.GATE_WIDTH = 512
     # Side of the interaction pattern's masks, a multiple of 16. 0 leaves the pattern out.
     hoi.APPEARANCE.PATTERN_SIZE = 64
-    # On the pooled features.
+    # Dropout on the pooled features.
     hoi.APPEARANCE.DROPOUT = 0.0
     # Start at a gain of zero, so as not to disturb a head that was trained from boxes alone.
-    hoi.APPEARANCE.START_SILENT = False
+    hoi.APPEARANCE.ZERO_INIT = False
 
     hoi.GRAPH_NETWORK = CN()
     # "GAT" (the paper), "ThreeStreams" (its ablation) or "EdgeGAT".
@@ -137,3 +142,23 @@ def add_hoi_config(cfg: CN) -> None:
     # Keep the weights that score best on the first of DATASETS.TEST, not the last. That is
     # tuning, so the set must be a validation set.
     cfg.TEST.KEEP_BEST = False
+
+    # Model folders of format version 1 have these keys. They now are APPEARANCE.ZERO_INIT and
+    # MODEL.ROI_HEADS.NAME.
+    hoi.APPEARANCE.START_SILENT = hoi.BOXES.ROI_HEADS = None
+
+    for plugin in map(_import_plugin, plugins()):
+        if add_config := getattr(plugin, "add_config", None):
+            add_config(cfg)
+
+
+def _import_plugin(name: str) -> ModuleType:
+    """A module by its name, or by the path of its file."""
+    if name.endswith(".py") and str(Path(name).parent) not in sys.path:
+        sys.path.append(str(Path(name).parent))
+    try:
+        return import_module(Path(name).stem if name.endswith(".py") else name)
+    except ModuleNotFoundError as error:
+        raise HOIError(
+            f"Cannot load the plugin {name}: {error}. Give a module or a .py file."
+        ) from error

@@ -1,7 +1,9 @@
-"""Every environment variable and warning filter that we set, and the check for Detectron2."""
+"""Every environment variable and warning filter that we set, and the checks for libraries."""
 
 import os
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 
 PLUGINS = "HOI_D2_PLUGINS"
@@ -68,5 +70,13 @@ def plugins() -> list[str]:
     return [name for name in os.environ.get(PLUGINS, "").split(os.pathsep) if name]
 
 
-def disable_onnx_runtime_reports() -> None:
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+@contextmanager
+def variable(name: str, value: str) -> Iterator[None]:
+    """Set an environment variable for the length of a block."""
+    before = {name: os.environ[name]} if name in os.environ else {}
+    os.environ[name] = value
+    try:
+        yield
+    finally:
+        del os.environ[name]
+        os.environ.update(before)

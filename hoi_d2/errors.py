@@ -17,7 +17,8 @@ def plain_errors() -> Iterator[None]:
     try:
         yield
     except (HOIError, OSError, MissingLibraryError) as error:
-        sys.exit(f"Error: {error}")
+        path = getattr(error, "filename", None)
+        sys.exit(f"Error: {path}: {error.strerror}." if path else f"Error: {error}")  # type: ignore[union-attr]
 
 
 def some(names: list[str], most: int = 3) -> str:

@@ -1,18 +1,26 @@
-"""Writing files so that an interruption loses nothing."""
+"""Writing files so that an interruption loses nothing, and a failure names the file."""
 
 import hashlib
 import os
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
 from platformdirs import user_cache_path
 
-from hoi_d2.errors import HOIError
-
 PathLike = str | os.PathLike[str]
+
+
+@contextmanager
+def naming(path: PathLike) -> Iterator[None]:
+    """Add `path` to a system error that names no file, such as that of a full disk."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno and (error.filename is None or ".partial-" in str(error.filename)):
+            raise OSError(error.errno, error.strerror, os.fspath(path)) from error
+        raise
 
 
 @contextmanager
@@ -22,24 +30,19 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".partial-{uuid.uuid4().hex}{path.suffix}")
     try:
-        yield temporary
-        with temporary.open("rb+") as written:
-            os.fsync(written.fileno())
-        temporary.replace(path)
+        with naming(path):
+            yield temporary
+            with temporary.open("rb+") as written:
+                os.fsync(written.fileno())
+            temporary.replace(path)
     finally:
-        temporary.unlink(missing_ok=True)
+        with suppress(OSError):
+            temporary.unlink()
 
 
-@contextmanager
-def locked_folder(folder: Path, lock_name: str) -> Iterator[None]:
-    """Create the folder, and keep other runs out of it. A killed run leaves no lock."""
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = FileLock(folder / lock_name).acquire(timeout=0)
-    except Timeout:
-        raise HOIError(f"Another run is writing to {folder}. Choose another folder.") from None
-    with lock:
-        yield
+def write_atomically(path: PathLike, content: bytes | str) -> None:
+    with atomic_path(path) as temporary:
+        temporary.write_bytes(content.encode() if isinstance(content, str) else content)
 
 
 def cache_dir() -> Path:

@@ -27,7 +27,11 @@ INPUT:
   MIN_SIZE_TEST: 96
 SOLVER:
   IMS_PER_BATCH: 4
-  LR_FACTORS: [[backbone, 0.05], [box_source, 0.3]]
+  LR_FACTORS:
+    - [backbone, 0.05]
+    - [proposal_generator, 0.3]
+    - [roi_heads.box_head, 0.3]
+    - [roi_heads.box_predictor, 0.3]
   GAMMA: 0.4
   WARMUP_ITERS: 20
   MAX_ITER: 600

@@ -14,7 +14,7 @@ from hoi_d2.data.images import fitted_size, read_photo
 from hoi_d2.errors import HOIError
 from hoi_d2.structures import Action, HOIRecord
 from hoi_d2.video import Frame, read_video, save_video, video_seconds
-from hoi_d2.video.pipeline import detect, follow
+from hoi_d2.video.pipeline import detect, track_and_smooth
 from hoi_d2.vis.attention import draw_attention_map, draw_graph_attention
 from hoi_d2.vis.overlay import draw_overlay, save_jpeg
 from hoi_d2.vis.wording import box_name, describe, is_interaction, verb_name
@@ -123,7 +123,7 @@ class ClipAnalysis:
         display = Display(["Who", "Does", "With", "From (s)", "To (s)", "Score"])
         display.clip = display.file("overlay.mp4")
         events = save_video(
-            follow(zip(self._frames(), self._records, strict=True), threshold),
+            track_and_smooth(zip(self._frames(), self._records, strict=True), threshold),
             predictions=display.file("predictions.jsonl"),
             events=display.file("events.csv"),
             overlay=display.clip,

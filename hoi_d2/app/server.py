@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from starlette.middleware import Middleware
 from starlette.middleware.trustedhost import TrustedHostMiddleware
 
+from hoi_d2.environment import variable
 from hoi_d2.errors import HOIError
 
 if TYPE_CHECKING:
@@ -33,27 +34,16 @@ def serve(predictor: "HOIPredictor", port: int | None = None) -> Iterator[str]:
         # Results and half-finished uploads are temporary files, so they go into the folder too.
         stack.callback(setattr, tempfile, "tempdir", tempfile.tempdir)
         tempfile.tempdir = folder
-        stack.enter_context(_environment("GRADIO_TEMP_DIR", os.path.join(folder, "gradio")))
+        stack.enter_context(variable("GRADIO_TEMP_DIR", os.path.join(folder, "gradio")))
         # Gradio fails on a SOCKS proxy at import, and calls its own server through any proxy at
         # launch. Afterwards the proxy is needed again, since phrases may download a network.
-        with _environment("no_proxy", "*"):
+        with variable("no_proxy", "*"):
             from hoi_d2.app.page import Page
 
             blocks = Page(predictor).blocks
             stack.callback(blocks.close, verbose=False)
             address = _launch(blocks, port)
         yield address
-
-
-@contextmanager
-def _environment(name: str, value: str) -> Iterator[None]:
-    before = {name: os.environ[name]} if name in os.environ else {}
-    os.environ[name] = value
-    try:
-        yield
-    finally:
-        del os.environ[name]
-        os.environ.update(before)
 
 
 def _launch(blocks: "gr.Blocks", port: int | None) -> str:

@@ -9,11 +9,12 @@ import click
 from hoi_d2.cli.file_options import (
     EXISTING_FILE,
     EXISTING_FOLDER,
-    check_outputs,
+    check_output,
     coco_instances_option,
     echo,
     overwrite_option,
     split_option,
+    writing_into,
 )
 from hoi_d2.errors import HOIError
 
@@ -74,7 +75,7 @@ def convert(
     outputs = [output, output.with_suffix(".xml")] if to == "label-studio" else [output]
     if len(set(outputs)) < len(outputs):
         raise click.UsageError("The tasks are JSON. Give OUTPUT a name that ends in .json.")
-    check_outputs(outputs, [source, coco_instances], overwrite)
+    check_output(output, [source, coco_instances], overwrite)
 
     annotations = read_annotations(source, coco_instances, split=split, keep_scores=True)
     records = annotations.records
@@ -85,7 +86,8 @@ def convert(
     annotations = annotations.replace(records=records)
     if to == "label-studio":
         prefix = local_files_prefix(images) if url_prefix is None else url_prefix
-        write_label_studio(output, outputs[1], annotations, prefix, objects=objects, verbs=verbs)
+        with writing_into(output.parent, [outputs[1].name], [source], overwrite):
+            write_label_studio(*outputs, annotations, prefix, objects=objects, verbs=verbs)
     elif to == "ppdm":
         write_ppdm(output, annotations)
     else:
@@ -195,23 +197,25 @@ def show(
     """Draw annotations or predictions on their photos."""
     from hoi_d2.data.annotations import photo_path
     from hoi_d2.data.formats import read_annotations
-    from hoi_d2.vis.browsing import matches, picture_paths, save_picture
+    from hoi_d2.inference.output_folder import picture_names
+    from hoi_d2.vis.browsing import matches, save_picture
 
     annotations = read_annotations(file, coco_instances, split=split, keep_scores=True)
     matching = [record for record in annotations.records if matches(record, verb, thing, photo)]
     if not matching:
         raise HOIError(f"No photo of {file} fits. `hoi-d2 data check` lists its classes.")
     records = matching[: limit or None]
-    pictures = picture_paths(output, [record.file_name for record in records])
+    pictures = picture_names((record.file_name, ".jpg") for record in records)
     photos = [photo_path(images, record.file_name) for record in annotations.records]
-    check_outputs(pictures, [file, *photos], overwrite)
 
     drawn = 0
-    for record, picture in zip(records, pictures, strict=True):
-        try:
-            save_picture(picture, photo_path(images, record.file_name), record, annotations.exif)
-            drawn += 1
-        except HOIError as problem:
-            echo(f"Error: {problem}", err=True)
+    with writing_into(output, pictures, [file, *photos], overwrite):
+        for record, picture in zip(records, pictures, strict=True):
+            original = photo_path(images, record.file_name)
+            try:
+                save_picture(output / picture, original, record, annotations.exif)
+                drawn += 1
+            except HOIError as problem:
+                echo(f"Error: {problem}", err=True)
     echo(f"Drew {drawn:,} of {len(matching):,} photos in {output}")
     sys.exit(drawn < len(records))

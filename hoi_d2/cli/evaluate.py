@@ -8,12 +8,15 @@ import click
 from hoi_d2.cli.file_options import (
     EXISTING_FILE,
     EXISTING_FOLDER,
-    check_outputs,
+    check_output,
     coco_instances_option,
     echo,
     overwrite_option,
     split_option,
+    writing_into,
 )
+
+CACHE_FILES = [f"detections_{number:02}.mat" for number in range(1, 81)]
 
 
 @click.command()
@@ -92,11 +95,7 @@ def evaluate(
 
     if images and not report:
         raise click.UsageError("--images is for the report. Add --report DIR.")
-    page = report / "report.html" if report else None
-    outputs = [path for path in (page, submission) if path]
-    if submission and submission.is_dir():
-        outputs += submission.glob("detections*.mat")
-    check_outputs(outputs, [annotations, predictions, coco_instances], overwrite)
+    inputs = annotations, predictions, coco_instances
 
     truth = read_annotations(annotations, coco_instances, split=split)
     if protocol:
@@ -118,11 +117,16 @@ def evaluate(
     for note in evaluation.notes:
         echo(f"Note: {note}", err=True)
 
-    if submission:
+    if submission and evaluation.protocol.annotations.protocol == "hico":
+        with writing_into(submission, CACHE_FILES, inputs, overwrite):
+            write_submission(submission, evaluation)
+    elif submission:
+        check_output(submission, inputs, overwrite)
         write_submission(submission, evaluation)
-        echo(f"Wrote {submission}", err=True)
-    if page:
+    if report:
         from hoi_d2.vis.report import write_report
 
-        write_report(page, evaluation, images)
-        echo(f"Wrote {page}", err=True)
+        with writing_into(report, ["report.html"], inputs, overwrite):
+            write_report(report := report / "report.html", evaluation, images)
+    for path in filter(None, (submission, report)):
+        echo(f"Wrote {path}", err=True)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from hoi_d2.cli.file_options import check_outputs, overwrite_option
+from hoi_d2.cli.file_options import check_output, overwrite_option, writing_into
 from hoi_d2.cli.model_options import model_option
 
 
@@ -12,9 +12,9 @@ from hoi_d2.cli.model_options import model_option
 @model_option
 @click.option(
     "--output",
-    metavar="FILE",
+    metavar="FILE|DIR",
     type=click.Path(path_type=Path),
-    default="output/model.onnx",
+    default="output",
     show_default=True,
     help="An .onnx file, or a folder to put model.onnx in.",
 )
@@ -22,10 +22,12 @@ from hoi_d2.cli.model_options import model_option
 @overwrite_option
 def export(model: str, output: Path, verbs: str | None, overwrite: bool) -> None:
     """Write the whole pipeline as ONNX, to run without PyTorch or Detectron2."""
-    if output.suffix.lower() != ".onnx":
-        output /= "model.onnx"
-    check_outputs([output], [], overwrite)
     from hoi_d2.export import export_onnx
 
-    export_onnx(model, output, verbs)
+    if output.suffix.lower() == ".onnx":
+        check_output(output, [], overwrite)
+        export_onnx(model, output, verbs)
+    else:
+        with writing_into(output, ["model.onnx"], [], overwrite):
+            export_onnx(model, output := output / "model.onnx", verbs)
     click.echo(f"Wrote {output} ({output.stat().st_size / 1e6:.0f} MB).")

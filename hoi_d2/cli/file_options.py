@@ -1,6 +1,7 @@
 """What the commands that read annotation files and write results have in common."""
 
 from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 import click
@@ -23,14 +24,21 @@ split_option = click.option(
 overwrite_option = click.option("--overwrite", is_flag=True, help="Replace earlier results.")
 
 
-def check_outputs(outputs: Iterable[Path], inputs: Iterable[Path | None], overwrite: bool) -> None:
-    """Refuse to write over an input, or over an earlier result unasked."""
-    protected = {path.resolve() for path in inputs if path is not None}
-    for path in outputs:
-        if path.resolve() in protected:
-            raise HOIError(f"{path} is an input. Write the result somewhere else.")
-        if path.exists() and not overwrite:
-            raise HOIError(f"{path} exists. Add --overwrite to replace it, or write elsewhere.")
+def check_output(path: Path, inputs: Iterable[Path | None], overwrite: bool) -> None:
+    """For a file that the user names exactly, so that --overwrite is consent to replace it."""
+    if path.resolve() in {given.resolve() for given in inputs if given}:
+        raise HOIError(f"{path} is an input. Write the result somewhere else.")
+    if path.exists() and not overwrite:
+        raise HOIError(f"{path} exists. Add --overwrite to replace it, or write elsewhere.")
+
+
+def writing_into(
+    folder: Path, names: Iterable[str], inputs: Iterable[Path | None], overwrite: bool
+) -> AbstractContextManager[None]:
+    """For files whose names we choose. --overwrite replaces only those that we wrote."""
+    from hoi_d2.inference.output_folder import OutputFolder
+
+    return OutputFolder(folder, "hoi_d2").writing(names, inputs, overwrite)
 
 
 def echo(text: str, *, err: bool = False) -> None:

@@ -2,6 +2,7 @@
 
 import math
 import os
+import signal
 from pathlib import Path
 from typing import Any
 
@@ -78,6 +79,8 @@ def predict(num_gpus: int, **options: Any) -> None:
         raise click.UsageError("Choose one of --resume and --overwrite.")
     from hoi_d2.predict.job import Job, Options
 
+    # Like Ctrl-C, this lets the open events of a video reach their file.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     job = Job(Options(**options))
     if num_gpus == 1 and "WORLD_SIZE" not in os.environ:
         job.run()

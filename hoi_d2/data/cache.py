@@ -1,41 +1,50 @@
-"""Stored outputs of frozen stages, one memory-mapped file for each photo and stage."""
+"""The cache of features, phrase embeddings and converted networks."""
 
 import hashlib
-from pathlib import Path
+from importlib.metadata import version
 
-import torch
+from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor
 
-from hoi_d2.files import PathLike, atomic_path
+from hoi_d2 import __version__
+from hoi_d2.files import cache_dir, write_atomically
 
 
-class FrozenCache:
+class TensorCache:
     """
-    An entry's name is a digest of all that went into it, so it can be absent but never stale.
-    Entries appear whole or not at all.
+    One memory-mapped file for each key. A damaged file counts as absent, so it is made again.
 
     Args:
-        identity: of the stage's weights and settings, and of the preprocessing.
+        kind: the subfolder of the cache folder.
+        identity: all that the entries depend on besides their keys, so that none can be stale.
     """
 
-    def __init__(self, root: PathLike, identity: str) -> None:
-        self.folder = Path(root) / hashlib.sha256(identity.encode()).hexdigest()[:24]
+    def __init__(self, kind: str, *identity: object) -> None:
+        self.folder = cache_dir() / kind / _digest(repr(identity))
 
-    def _path(self, photo_key: str) -> Path:
-        return self.folder / photo_key[:2] / f"{photo_key}.safetensors"
+    def get(self, key: str) -> dict[str, Tensor] | None:
+        try:
+            return load_file(self.folder / _file_name(key))
+        except (OSError, SafetensorError):
+            return None
 
-    def __contains__(self, photo_key: str) -> bool:
-        return self._path(photo_key).exists()
-
-    def __getitem__(self, photo_key: str) -> dict[str, Tensor]:
-        return load_file(self._path(photo_key))
-
-    def store(self, photo_key: str, output: dict[str, Tensor]) -> int:
+    def store(self, key: str, tensors: dict[str, Tensor]) -> int:
         """Returns the entry's size in bytes."""
-        tensors = {name: tensor.cpu().contiguous() for name, tensor in output.items()}
-        if "map" in tensors:
-            limit = torch.finfo(torch.float16).max
-            tensors["map"] = tensors["map"].clamp(-limit, limit).half()
-        with atomic_path(self._path(photo_key)) as path:
-            return path.write_bytes(save(tensors))
+        content = save({name: tensor.cpu().contiguous() for name, tensor in tensors.items()})
+        write_atomically(self.folder / _file_name(key), content)
+        return len(content)
+
+
+def library_versions() -> list[str]:
+    """An upgrade of any of these can change what a frozen network gives."""
+    return [__version__, *map(version, ("openvino", "torch", "transformers", "timm"))]
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:24]
+
+
+def _file_name(key: str) -> str:
+    digest = _digest(key)
+    return f"{digest[:2]}/{digest}.safetensors"

@@ -5,12 +5,12 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
-from detectron2.data import DatasetCatalog, MetadataCatalog
+from detectron2.data import DatasetCatalog, Metadata, MetadataCatalog
 from detectron2.structures import BoxMode
 
 from hoi_d2.data import layouts
-from hoi_d2.data.annotations import Annotations
-from hoi_d2.data.builtin import ZERO_SHOT_SPLITS
+from hoi_d2.data.annotations import Annotations, photo_path
+from hoi_d2.data.builtin import COCO_OBJECTS, ZERO_SHOT_SPLITS
 from hoi_d2.data.formats import read_annotations
 from hoi_d2.errors import HOIError
 from hoi_d2.files import PathLike
@@ -46,15 +46,14 @@ def register_hoi_dataset(
 
 def register_builtin_datasets() -> None:
     """Register the HICO-DET and V-COCO splits. `DETECTRON2_DATASETS` is read when one loads."""
+    register = partial(register_loader, thing_classes=list(COCO_OBJECTS))
     for split in ("train", "test"):
         photos = partial(layouts.hico_photos, split)
-        register_loader(f"hico_{split}", partial(_hico, split, None), photos)
+        register(f"hico_{split}", partial(_hico, split, None), photos)
         for zero_shot in ZERO_SHOT_SPLITS:
-            register_loader(f"hico_{split}_{zero_shot}", partial(_hico, split, zero_shot), photos)
+            register(f"hico_{split}_{zero_shot}", partial(_hico, split, zero_shot), photos)
     for split in ("train", "val", "trainval", "test"):
-        register_loader(
-            f"vcoco_{split}", partial(_vcoco, split), partial(layouts.vcoco_photos, split)
-        )
+        register(f"vcoco_{split}", partial(_vcoco, split), partial(layouts.vcoco_photos, split))
 
 
 def get_annotations(name: str) -> Annotations:
@@ -72,12 +71,25 @@ def get_annotations(name: str) -> Annotations:
     return annotations
 
 
-def register_loader(name: str, load: Callable[[], Annotations], photos: Callable[[], Path]) -> None:
+class _LazyMetadata(Metadata):
+    """Reads the annotations when their classes are first asked for."""
+
+    def __getattr__(self, key: str) -> Any:
+        if key not in ("thing_classes", "vocabulary"):
+            return super().__getattr__(key)
+        get_annotations(self.name)
+        return vars(self)[key]
+
+
+def register_loader(
+    name: str, load: Callable[[], Annotations], photos: Callable[[], Path], **metadata: Any
+) -> None:
     """Register a data set by functions that give its annotations and its folder of photos."""
     if name not in DatasetCatalog:
         _LOADERS[name] = load
-        DatasetCatalog.register(name, lambda: _dataset_dicts(get_annotations(name), photos()))
-        MetadataCatalog.get(name).set(evaluator_type="hoi")
+        DatasetCatalog.register(name, lambda: dataset_dicts(get_annotations(name), photos()))
+        earlier = vars(MetadataCatalog.get(name))
+        MetadataCatalog[name] = _LazyMetadata(**earlier | metadata | {"evaluator_type": "hoi"})
 
 
 def _hico(split: str, zero_shot: str | None) -> Annotations:
@@ -110,22 +122,22 @@ def _read_version(
     return annotations.without_unseen() if split == "train" else annotations
 
 
-def _dataset_dicts(annotations: Annotations, photos: Path) -> list[dict[str, Any]]:
-    """Detectron2's standard dicts, plus the record as "hoi" and whether to apply "exif"."""
+def dataset_dicts(annotations: Annotations, photos: Path | None) -> list[dict[str, Any]]:
+    """
+    Detectron2's standard dicts, plus the record as "hoi", whether to apply "exif", and whether
+    the data set "repeats_boxes" for each verb, as HICO-DET does.
+    """
     dicts = []
     for image_id, record in zip(annotations.image_ids, annotations.records, strict=True):
-        boxes = zip(record.boxes.tolist(), record.classes.tolist(), strict=True)
-        entry = {
-            "file_name": str(photos / record.file_name),
-            "image_id": image_id,
-            "annotations": [
-                {"bbox": box, "bbox_mode": BoxMode.XYXY_ABS, "category_id": index, "iscrowd": 0}
-                for box, index in boxes
-            ],
-            "hoi": record,
-            "exif": annotations.exif,
-        }
+        entry = {"file_name": record.file_name, "image_id": image_id, "hoi": record}
+        entry |= {"exif": annotations.exif, "repeats_boxes": annotations.protocol == "hico"}
         if record.width and record.height:
             entry |= {"width": record.width, "height": record.height}
+        if photos is not None:
+            entry["file_name"] = str(photo_path(photos, record.file_name))
+            entry["annotations"] = [
+                {"bbox": box, "bbox_mode": BoxMode.XYXY_ABS, "category_id": index, "iscrowd": 0}
+                for box, index in zip(record.boxes.tolist(), record.classes.tolist(), strict=True)
+            ]
         dicts.append(entry)
     return dicts

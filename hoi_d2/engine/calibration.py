@@ -1,7 +1,5 @@
 """Making scores behave like probabilities."""
 
-from typing import Any, cast
-
 import numpy as np
 import torch
 from scipy import optimize, special
@@ -10,7 +8,6 @@ from hoi_d2.engine.trainer import HOITrainer
 from hoi_d2.evaluation import Evaluation
 from hoi_d2.inference.model_folder import save_weights
 from hoi_d2.inference.weights import load_weights
-from hoi_d2.modeling import HOIRCNN
 from hoi_d2.modeling.pretrained.hub import WEIGHTS_FILE
 
 # Holds the fit near "no change" when a validation set is tiny or perfectly separated.
@@ -39,11 +36,11 @@ def fit_calibration(evaluation: Evaluation) -> tuple[float, float]:
 
 def calibrate(trainer: HOITrainer) -> None:
     """Calibrate the weights that a finished run kept, on its first test set."""
-    model, folder = cast(HOIRCNN, trainer.model), trainer.cfg.OUTPUT_DIR
-    test_set: Any = next(iter(trainer.test_sets.values()))
+    model, folder = trainer.model, trainer.cfg.OUTPUT_DIR
+    test_set = trainer.test_sets[0]
     load_weights(model, f"{folder}/{WEIGHTS_FILE}")
     model.roi_heads.calibration.copy_(torch.tensor([1.0, 0.0]))
-    test_set.evaluate()
+    test_set.evaluate(model)
     model.roi_heads.calibration.copy_(torch.tensor(fit_calibration(test_set.evaluator.evaluation)))
     save_weights(folder, model)
-    test_set.evaluate()
+    test_set.evaluate(model)

@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass
 from importlib.resources import files
-from typing import Any
 
 from detectron2.config import CfgNode
 from detectron2.data import DatasetCatalog
@@ -20,10 +19,11 @@ from hoi_d2.evaluation import Evaluation
 from hoi_d2.files import PathLike
 from hoi_d2.inference.model_folder import model_config
 from hoi_d2.modeling.boxes.sources import TransformersDetector
+from hoi_d2.modeling.settings import use_wrapper
 
 RECIPES = files("hoi_d2") / "model_zoo/recipes"
 TRAINING_SET, VALIDATION_SET = "own_training", "own_validation"
-MIN_STEPS = 150  # so that a few dozen photos are seen often enough
+MIN_STEPS = 150  # Even a few dozen photos need this many.
 
 
 @dataclass(frozen=True)
@@ -59,8 +59,7 @@ class FineTuning:
         # As a hook, calibration runs while the trainer still holds the output folder.
         trainer.register_hooks([_ProgressBar(), CallbackHook(after_train=calibrate)])
         trainer.train()
-        evaluator: Any = trainer.test_sets[VALIDATION_SET].evaluator
-        return evaluator.evaluation
+        return trainer.test_sets[0].evaluator.evaluation
 
     def _check_objects(self, cfg: CfgNode) -> None:
         if cfg.MODEL.HOI.BOXES.NAME != "TransformersDetector":
@@ -77,6 +76,7 @@ class FineTuning:
 
     def _config(self, num_photos: int) -> CfgNode:
         cfg = model_config(self.model)
+        use_wrapper(cfg)
         recipes = ["finetune"] + ["train_detector"] * (self.detector == "train")
         for recipe in recipes:
             cfg.merge_from_file(str(RECIPES / f"{recipe}.yaml"), allow_unsafe=False)

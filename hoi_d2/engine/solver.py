@@ -1,7 +1,8 @@
-"""The optimiser, and the learning rate as a function of the iteration alone."""
+"""The optimiser, and schedules in epochs. Detectron2 has only SGD, and counts iterations."""
 
 import math
-from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import torch
 from detectron2.config import CfgNode
@@ -24,74 +25,57 @@ def build_optimizer(cfg: CfgNode, model: nn.Module) -> torch.optim.Optimizer:
             decay = solver.WEIGHT_DECAY if weight.ndim > 1 else 0.0
             groups.setdefault((factor, decay), []).append(weight)
     parameters = [
-        {"params": weights, "lr_factor": factor, "weight_decay": decay}
+        {"params": weights, "lr": solver.BASE_LR * factor, "weight_decay": decay}
         for (factor, decay), weights in groups.items()
     ]
-    if solver.OPTIMIZER == "SGD":
-        return torch.optim.SGD(parameters, momentum=solver.MOMENTUM, nesterov=solver.NESTEROV)
-    if solver.OPTIMIZER not in ("ADAM", "ADAMW"):
+    builders: dict[str, Any] = {
+        "SGD": partial(torch.optim.SGD, momentum=solver.MOMENTUM, nesterov=solver.NESTEROV),
+        "ADAM": partial(torch.optim.Adam, fused=True),
+        "ADAMW": partial(torch.optim.AdamW, fused=True),
+    }
+    if solver.OPTIMIZER not in builders:
         raise HOIError(f"SOLVER.OPTIMIZER is {solver.OPTIMIZER!r}, not ADAM, ADAMW or SGD.")
-    optimizer = torch.optim.Adam if solver.OPTIMIZER == "ADAM" else torch.optim.AdamW
-    return optimizer(parameters, fused=True)
+    optimizer = builders[solver.OPTIMIZER](parameters)
+
+    def clip(*_: object) -> None:
+        trained = [weight for weights in groups.values() for weight in weights]
+        nn.utils.clip_grad_norm_(trained, solver.MAX_GRAD_NORM, foreach=True)
+
+    if solver.MAX_GRAD_NORM:
+        optimizer.register_step_pre_hook(clip)
+    return optimizer
 
 
 def _check_path(model: nn.Module, path: str) -> None:
     """A part that the config leaves out is None, and may be named. A misspelt one may not."""
     part = model
     for name in path.split("."):
-        if not hasattr(part, name):
+        if not hasattr(part, name) and path != "roi_heads.res5":
             parts = ", ".join(getattr(part, "_modules", ())) or "none"
             raise HOIError(
                 f"SOLVER.LR_FACTORS names {path}, but {type(part).__name__} has no {name!r}. "
                 f"Its parts are: {parts}."
             )
-        if (part := getattr(part, name)) is None:
+        if (part := getattr(part, name, None)) is None:
             return
 
 
-@dataclass(frozen=True)
-class Schedule:
-    """`milestones` is None for a cosine decay."""
-
-    base_rate: float
-    length: int
-    epoch_length: float
-    warmup: int
-    warmup_factor: float
-    milestones: tuple[int, ...] | None
-    gamma: float
-
-    @classmethod
-    def from_config(cls, cfg: CfgNode, samples_per_epoch: int) -> "Schedule":
-        solver = cfg.SOLVER
-        if solver.LR_SCHEDULER_NAME not in ("WarmupMultiStepLR", "WarmupCosineLR"):
-            raise HOIError("SOLVER.LR_SCHEDULER_NAME must be WarmupMultiStepLR or WarmupCosineLR.")
-        if solver.EPOCHS < 1 or solver.MAX_ITER < 0 or solver.IMS_PER_BATCH < 1:
-            raise HOIError("SOLVER.EPOCHS, MAX_ITER and IMS_PER_BATCH must be positive.")
-        length = solver.MAX_ITER or math.ceil(
-            solver.EPOCHS * samples_per_epoch / solver.IMS_PER_BATCH
-        )
-        epoch_length = length / solver.EPOCHS
-        milestones = tuple(solver.STEPS)
-        if step := solver.STEP_EPOCHS:
-            milestones = tuple(
-                math.ceil(e * epoch_length) for e in range(step, solver.EPOCHS, step)
-            )
-        return cls(
-            solver.BASE_LR,
-            length,
-            epoch_length,
-            # A warm-up as long as the run would never reach the rate that was asked for.
-            min(solver.WARMUP_ITERS, length // 4),
-            solver.WARMUP_FACTOR,
-            None if solver.LR_SCHEDULER_NAME == "WarmupCosineLR" else milestones,
-            solver.GAMMA,
-        )
-
-    def __call__(self, iteration: int) -> float:
-        if self.milestones is None:
-            decay = (1 + math.cos(math.pi * iteration / self.length)) / 2
-        else:
-            decay = self.gamma ** sum(iteration >= milestone for milestone in self.milestones)
-        warmth = min(iteration / self.warmup, 1) if self.warmup else 1
-        return self.base_rate * decay * (self.warmup_factor + (1 - self.warmup_factor) * warmth)
+def in_iterations(cfg: CfgNode, samples_per_epoch: float) -> CfgNode:
+    """A copy whose settings in epochs are turned into those that Detectron2's scheduler reads."""
+    cfg = cfg.clone()
+    solver = cfg.SOLVER
+    if solver.LR_SCHEDULER_NAME not in ("WarmupMultiStepLR", "WarmupCosineLR"):
+        raise HOIError("SOLVER.LR_SCHEDULER_NAME must be WarmupMultiStepLR or WarmupCosineLR.")
+    steps = solver.MAX_ITER or math.ceil(
+        solver.EPOCHS * round(samples_per_epoch) / solver.IMS_PER_BATCH
+    )
+    if min(solver.EPOCHS, steps) < 1:
+        raise HOIError("SOLVER.EPOCHS must be positive, and so must MAX_ITER with your own loader.")
+    epoch = steps / solver.EPOCHS
+    if period := solver.STEP_EPOCHS:
+        solver.STEPS = [math.ceil(n * epoch) for n in range(period, solver.EPOCHS, period)]
+    solver.MAX_ITER, solver.STEPS = steps, sorted({step for step in solver.STEPS if step < steps})
+    # A warm-up as long as the run would never reach the rate that was asked for.
+    solver.WARMUP_ITERS = min(solver.WARMUP_ITERS, steps // 4)
+    cfg.TEST.EVAL_PERIOD = cfg.TEST.EVAL_PERIOD or math.ceil(cfg.TEST.EVAL_EPOCHS * epoch)
+    return cfg

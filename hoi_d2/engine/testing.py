@@ -1,68 +1,66 @@
 """Running a model over the test sets of a config."""
 
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from detectron2.config import CfgNode
-from detectron2.data import DatasetMapper, build_detection_test_loader
-from detectron2.evaluation import COCOEvaluator, DatasetEvaluator, inference_on_dataset
+from detectron2.evaluation import inference_on_dataset
+from detectron2.evaluation.testing import flatten_results_dict
 from detectron2.utils import comm
 from torch import nn
-from torch.utils.data import DataLoader
 
-from hoi_d2.data.loading import Mapped, load_detection_entries, load_entries, raise_errors
-from hoi_d2.engine.caching import build_mapper
-from hoi_d2.evaluation.evaluator import HOIEvaluator
-from hoi_d2.modeling import HOIRCNN
+from hoi_d2.data.catalog import get_annotations
+from hoi_d2.distributed import in_main_process
+from hoi_d2.evaluation import main_metric
+from hoi_d2.inference.output_folder import OutputFolder
 
 Results = dict[str, Any]
 
+_HOI_FILES = "predictions.jsonl", "per_class.json"
+_COCO_FILES = "instances_predictions.pth", "coco_instances_results.json"
 
+
+def inference_folder(cfg: CfgNode, dataset_name: str) -> Path:
+    return Path(cfg.OUTPUT_DIR, "inference", dataset_name)
+
+
+@dataclass
 class TestSet:
     """One data set, prepared once and evaluated any number of times."""
 
-    __test__ = False
+    name: str
+    loader: Any
+    evaluator: Any
+    folder: OutputFolder
+    results: Results = field(default_factory=dict)
 
-    def __init__(self, cfg: CfgNode, model: nn.Module, name: str, store: bool = False) -> None:
-        """`store` caches the outputs of frozen stages."""
-        self.model = model
-        output_dir = Path(cfg.OUTPUT_DIR, "inference", name)
-        self.evaluator: DatasetEvaluator
-        if not isinstance(model, HOIRCNN):
-            self.loader = build_detection_test_loader(
-                load_detection_entries(name, training=False),
-                mapper=DatasetMapper(cfg, False),
-                num_workers=cfg.DATALOADER.NUM_WORKERS,
-            )
-            self.evaluator = COCOEvaluator(name, output_dir=str(output_dir))
-            return
-        boxes_only = name in cfg.DATASETS.BOXES_ONLY
-        entries = load_entries(name, model.vocabulary, training=False, boxes_only=boxes_only)
-        mapper = build_mapper(cfg, model, entries, training=False, store=store)
-        mapper.given_boxes |= boxes_only
-        self.loader = DataLoader(
-            Mapped(entries[comm.get_rank() :: comm.get_world_size()], mapper),
-            batch_size=cfg.TEST.IMS_PER_BATCH,
-            collate_fn=list,
-            num_workers=cfg.DATALOADER.NUM_WORKERS if mapper.needs_image and not boxes_only else 0,
-            pin_memory=model.device.type == "cuda",
-        )
-        self.evaluator = HOIEvaluator(name, output_dir, ground_truth_boxes=mapper.given_boxes)
+    @classmethod
+    def build(cls, trainer_class: Any, cfg: CfgNode, name: str) -> Self:
+        path = inference_folder(cfg, name)
+        # Release 0.1 kept no ledger, and always wrote one of these pairs whole.
+        pairs = [p for p in (_HOI_FILES, _COCO_FILES) if all((path / f).exists() for f in p)]
+        folder = OutputFolder(path, "test", [file for pair in pairs for file in pair])
+        in_main_process(lambda: folder.check(_HOI_FILES + _COCO_FILES))
+        loader = trainer_class.build_test_loader(cfg, name)
+        return cls(name, loader, trainer_class.build_evaluator(cfg, name), folder)
 
-    def __len__(self) -> int:
-        return len(self.loader)
-
-    def __iter__(self) -> Iterator[Any]:
-        return map(raise_errors, self.loader)
-
-    def evaluate(self) -> Results:
+    def evaluate(self, model: nn.Module) -> Results:
         """`{task: {metric: points}}` in the main process, and nothing in the others."""
-        return inference_on_dataset(self.model, self, self.evaluator)
+        is_main = comm.is_main_process()
+        with self.folder.writing(_HOI_FILES + _COCO_FILES) if is_main else nullcontext():
+            self.results = inference_on_dataset(model, self.loader, self.evaluator)
+        return self.results
+
+    def main_score(self) -> float:
+        metric = "bbox/AP" if "bbox" in self.results else main_metric(get_annotations(self.name))
+        return float(flatten_results_dict(self.results)[metric])
 
 
-def evaluate_all(test_sets: dict[str, TestSet]) -> Results:
+def evaluate_all(model: nn.Module, test_sets: Sequence[TestSet]) -> Results:
     """As in Detectron2, results stand under their data set's name only if there are several."""
-    results = OrderedDict((name, test_set.evaluate()) for name, test_set in test_sets.items())
+    results = OrderedDict((test_set.name, test_set.evaluate(model)) for test_set in test_sets)
     return next(iter(results.values())) if len(results) == 1 else results

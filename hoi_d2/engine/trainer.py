@@ -4,7 +4,6 @@ import logging
 import math
 import secrets
 import time
-from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from typing import Any
 
@@ -12,205 +11,166 @@ import numpy as np
 import torch
 from detectron2.config import CfgNode
 from detectron2.data import DatasetMapper
-from detectron2.engine import TrainerBase, default_writers, hooks
-from detectron2.evaluation.testing import flatten_results_dict
+from detectron2.engine import DefaultTrainer, SimpleTrainer, TrainerBase, hooks
+from detectron2.evaluation import COCOEvaluator, DatasetEvaluator
 from detectron2.utils import comm
-from detectron2.utils.events import EventStorage
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
-from torch.utils.data import DataLoader
 
-from hoi_d2.data.catalog import get_annotations
-from hoi_d2.data.loading import (
-    TrainingStream,
-    batch_positions,
-    load_detection_entries,
-    load_entries,
-    raise_errors,
-)
-from hoi_d2.data.mapper import Sample
-from hoi_d2.distributed import in_main_process
-from hoi_d2.engine.caching import build_mapper
-from hoi_d2.engine.checkpoints import CheckpointHook
-from hoi_d2.engine.fingerprint import run_fingerprint
-from hoi_d2.engine.run_folder import RunFolder
-from hoi_d2.engine.solver import Schedule, build_optimizer
-from hoi_d2.engine.testing import Results, TestSet, evaluate_all
+from hoi_d2.data.loading import Loader, TrainingLoader, load_entries
+from hoi_d2.data.mapper import HOIMapper
+from hoi_d2.data.vocabularies import DATASET_PREFIX
+from hoi_d2.distributed import all_gather, in_main_process
+from hoi_d2.engine import solver
+from hoi_d2.engine.caching import fill_caches
+from hoi_d2.engine.checkpoints import RunCheckpointer
+from hoi_d2.engine.testing import Results, TestSet, evaluate_all, inference_folder
 from hoi_d2.errors import HOIError
-from hoi_d2.evaluation import main_metric
-from hoi_d2.inference.loading import build_fresh_model, resolved
+from hoi_d2.evaluation.evaluator import HOIEvaluator
+from hoi_d2.inference.loading import build_fast_model, resolved
 from hoi_d2.inference.model_folder import describe_model, save_weights
-from hoi_d2.inference.weights import assign_weights, load_weights, read_checkpoint
+from hoi_d2.inference.weights import load_weights
 from hoi_d2.modeling import HOIRCNN
+from hoi_d2.modeling.settings import finds_interactions
 
-logger = logging.getLogger(__name__)
+# Detectron2's loop logs a traceback for any error. A user's mistake needs only its message.
+logging.getLogger("detectron2.engine.train_loop").addFilter(
+    lambda entry: not (entry.exc_info and isinstance(entry.exc_info[1], HOIError | OSError))
+)
 
-LOG_PERIOD = 20
 
-
-class HOITrainer(TrainerBase):
+class HOITrainer(DefaultTrainer):
     """
     `HOITrainer(cfg).train()` leaves a model folder in `cfg.OUTPUT_DIR`. It also trains plain
-    Detectron2 detectors, for pre-training.
+    Detectron2 detectors, for pre-training. Creating one writes nothing.
 
     Args:
-        resume: continue from the folder's last checkpoint, if it has one.
-        overwrite: replace an earlier run in the folder.
+        resume: continue from the folder's last checkpoint, as `resume_or_load(True)` does.
+        overwrite: replace an earlier run in the folder, once the first step has succeeded.
     """
 
     def __init__(self, cfg: CfgNode, *, resume: bool = False, overwrite: bool = False) -> None:
-        super().__init__()
-        self.cfg = cfg = resolved(cfg)
-        self.device = torch.device(cfg.MODEL.DEVICE)
-        self.best_score = -math.inf
-        self.results: Results = {}
-        self.folder = RunFolder(
-            cfg.OUTPUT_DIR, cfg.MODEL.WEIGHTS, resume=resume, overwrite=overwrite
-        )
-        if cfg.SOLVER.IMS_PER_BATCH % comm.get_world_size():
-            raise HOIError("SOLVER.IMS_PER_BATCH must be a multiple of the number of processes.")
+        # DefaultTrainer's constructor cannot distribute a model on CPUs, and opens the logs at once.
+        TrainerBase.__init__(self)
+        self.given_cfg = cfg = resolved(self.auto_scale_workers(cfg, comm.get_world_size()))
         if not cfg.DATASETS.TRAIN or (cfg.TEST.KEEP_BEST and not cfg.DATASETS.TEST):
             raise HOIError("Training needs DATASETS.TRAIN, and TEST.KEEP_BEST needs DATASETS.TEST.")
+        cfg.MODEL.HOI.VOCABULARY = (
+            cfg.MODEL.HOI.VOCABULARY or DATASET_PREFIX + cfg.DATASETS.TRAIN[0]
+        )
+        loader = self.build_train_loader(cfg)
+        self.cfg = cfg = solver.in_iterations(cfg, np.sum(getattr(loader, "repeats", 0)))
+        self.max_iter, self.overwrite = cfg.SOLVER.MAX_ITER, overwrite
+        self.best_score, self.has_begun = -math.inf, False
+        self.results: Results = {}
 
-        self.seed = cfg.SEED if cfg.SEED >= 0 else comm.all_gather(secrets.randbits(31))[0]
+        self.seed = cfg.SEED if cfg.SEED >= 0 else all_gather(secrets.randbits(31))[0]
         torch.manual_seed(self.seed)
         # This stops MKL from choosing its own thread counts. Filling the cache does so too, and a
         # resumed run, which finds the cache full, must add up in the same order.
         torch.set_num_threads(torch.get_num_threads())
-        self.model = build_fresh_model(cfg, training=True)
-        self.optimizer = build_optimizer(cfg, self.model)
-        self.fingerprint: dict[str, str] = {}
-        if self.folder.checkpoint:
-            self.load_state_dict(read_checkpoint(str(self.folder.checkpoint)))
-        elif cfg.MODEL.WEIGHTS:
-            load_weights(self.model, cfg.MODEL.WEIGHTS, cfg.MODEL.HOI.NEW_PARTS)
-        elif cfg.MODEL.HOI.FREEZE_DETECTOR and cfg.MODEL.HOI.BOXES.NAME == "FasterRCNN":
-            raise HOIError("MODEL.HOI.FREEZE_DETECTOR needs a trained detector in MODEL.WEIGHTS.")
-        if len(set(comm.all_gather(self.start_iter))) > 1:
-            raise HOIError(f"To resume, every machine must see the same {cfg.OUTPUT_DIR}.")
-
-        self.stream = self.build_stream()
-        earlier, self.fingerprint = self.fingerprint, run_fingerprint(cfg, self.stream.datasets)
-        if changed := [name for name in earlier if earlier[name] != self.fingerprint[name]]:
-            raise HOIError(
-                f"The run in {cfg.OUTPUT_DIR} had other {changed[0]}, so it cannot resume. "
-                "Choose another output folder."
-            )
-        self.test_sets = {
-            name: TestSet(cfg, self.model, name, store=cfg.DATALOADER.CACHE_FROZEN)
-            for name in cfg.DATASETS.TEST
-        }
-        self.schedule = Schedule.from_config(cfg, self.stream.epoch_length)
-        self.max_iter = self.schedule.length
-        for module in self.model.modules():
-            if prepare := getattr(module, "prepare_training", None):
-                prepare()
+        model = self.build_model(cfg)
+        self._trainer = SimpleTrainer(model, loader, self.build_optimizer(cfg, model))
+        self.scheduler = self.build_lr_scheduler(cfg, self.optimizer)
+        self.checkpointer = RunCheckpointer(self)
         self.register_hooks(self.build_hooks())
+        self.resume_or_load(resume)
 
-    def build_stream(self) -> TrainingStream:
-        cfg, model = self.cfg, self.model
-        names = cfg.DATASETS.TRAIN
-        repeats = cfg.DATASETS.TRAIN_REPEATS or [1] * len(names)
-        if len(repeats) != len(names):
-            raise HOIError("DATASETS.TRAIN_REPEATS needs one number for each of DATASETS.TRAIN.")
-        if not isinstance(model, HOIRCNN):
-            datasets = [load_detection_entries(name, training=True) for name in names]
-            return TrainingStream(datasets, repeats, DatasetMapper(cfg, True), self.seed)
-        datasets = [
-            load_entries(
-                name, model.vocabulary, training=True, boxes_only=name in cfg.DATASETS.BOXES_ONLY
-            )
-            for name in names
-        ]
-        entries = [entry for dataset in datasets for entry in dataset]
-        if unfindable := model.box_source.unfindable([entry["hoi"] for entry in entries]):
-            raise HOIError(
-                f"The detector does not know {', '.join(unfindable)}, so the model could "
-                "never find them. Choose another MODEL.HOI.BOXES.SOURCE, or set "
-                "MODEL.HOI.BOXES.NAME to FasterRCNN to train a detector or to GivenBoxes."
-            )
-        mapper = build_mapper(cfg, model, entries, training=True, store=cfg.DATALOADER.CACHE_FROZEN)
-        return TrainingStream(datasets, repeats, mapper, self.seed)
+    @classmethod
+    def build_model(cls, cfg: CfgNode) -> nn.Module:
+        return build_fast_model(resolved(cfg))
+
+    @classmethod
+    def build_optimizer(cls, cfg: CfgNode, model: nn.Module) -> torch.optim.Optimizer:
+        return solver.build_optimizer(cfg, model)
+
+    @classmethod
+    def build_mapper(cls, cfg: CfgNode, is_train: bool) -> Any:
+        return (HOIMapper if finds_interactions(cfg) else DatasetMapper)(cfg, is_train)
+
+    @classmethod
+    def build_train_loader(cls, cfg: CfgNode) -> Any:
+        return TrainingLoader(cfg, cls.build_mapper(cfg, True))
+
+    @classmethod
+    def build_test_loader(cls, cfg: CfgNode, dataset_name: str) -> Any:
+        mapper = cls.build_mapper(cfg, False)
+        # A stock model pads its batches, so a photo's results would depend on the others.
+        size = cfg.TEST.IMS_PER_BATCH if cfg.MODEL.META_ARCHITECTURE == "HOIRCNN" else 1
+        return Loader(cfg, load_entries(cfg, dataset_name, mapper), mapper, size)
+
+    @classmethod
+    def build_evaluator(cls, cfg: CfgNode, dataset_name: str) -> DatasetEvaluator:
+        folder = str(inference_folder(cfg, dataset_name))
+        if not finds_interactions(cfg):
+            return COCOEvaluator(dataset_name, output_dir=folder)
+        given = cfg.MODEL.HOI.BOXES.NAME == "GivenBoxes" or dataset_name in cfg.DATASETS.BOXES_ONLY
+        return HOIEvaluator(dataset_name, folder, ground_truth_boxes=given)
 
     def build_hooks(self) -> list[Any]:
-        cfg = self.cfg
-        period = cfg.TEST.EVAL_PERIOD or math.ceil(
-            cfg.TEST.EVAL_EPOCHS * self.schedule.epoch_length
-        )
-        built = [hooks.IterationTimer(), hooks.EvalHook(period, self.evaluate)]
-        if comm.is_main_process():
-            built.append(CheckpointHook(cfg.OUTPUT_DIR, cfg.SOLVER.CHECKPOINT_PERIOD))
-        return built
+        """Checkpoints follow evaluation, so that they include the best score so far."""
+        period = self.cfg.SOLVER.CHECKPOINT_PERIOD or self.max_iter
+        return [
+            hooks.IterationTimer(),
+            hooks.LRScheduler(),
+            hooks.EvalHook(self.cfg.TEST.EVAL_PERIOD, self.evaluate),
+            hooks.PeriodicCheckpointer(self.checkpointer, period),
+            hooks.CallbackHook(after_train=lambda trainer: trainer.checkpointer.save_final()),
+        ]
 
-    def batches(self) -> Iterator[list[Sample]]:
-        """This process's batches, from `start_iter` on."""
-        iterations = range(self.start_iter, self.max_iter)
-        share = self.cfg.SOLVER.IMS_PER_BATCH, comm.get_rank(), comm.get_world_size()
-        # Workers would only copy stored features between processes, on the cores that train.
-        cached = self.device.type == "cpu" and not getattr(self.stream.mapper, "needs_image", True)
-        loader = DataLoader(
-            self.stream,
-            batch_sampler=batch_positions(iterations, *share),
-            collate_fn=list,
-            num_workers=0 if cached else self.cfg.DATALOADER.NUM_WORKERS,
-            pin_memory=self.device.type == "cuda",
-        )
-        return map(raise_errors, loader)
+    def resume_or_load(self, resume: bool = True) -> None:
+        self.wants_resume = resume
+        if resume and self.checkpointer.has_checkpoint():
+            self.checkpointer.resume()
+        elif self.cfg.MODEL.WEIGHTS:
+            load_weights(self.model, self.cfg.MODEL.WEIGHTS, self.cfg.MODEL.HOI.NEW_PARTS)
+        if len(set(all_gather(self.start_iter))) > 1:
+            raise HOIError(f"To resume, every machine must see the same {self.cfg.OUTPUT_DIR}.")
 
     def train(self) -> Results:
         """Returns the last evaluation."""
+        cfg, model, loader = self.cfg, self.model, self.data_loader
+        self._check_detector()
         with ExitStack() as stack:
-            in_main_process(lambda: stack.enter_context(self.folder.opened()))
-            if comm.is_main_process():
-                describe_model(self.cfg.OUTPUT_DIR, self.cfg, self.model)
-                writers = default_writers(self.cfg.OUTPUT_DIR, self.max_iter)
-                period = max(LOG_PERIOD, self.max_iter // 500)
-                self.register_hooks([hooks.PeriodicWriter(writers, period)])
-            self._run_steps()
+            in_main_process(lambda: stack.enter_context(self.checkpointer.folder.locked()))
+            in_main_process(lambda: self.checkpointer.check(self.wants_resume, self.overwrite))
+            self.test_sets = [TestSet.build(type(self), cfg, name) for name in cfg.DATASETS.TEST]
+            for each in (loader, *(test_set.loader for test_set in self.test_sets)):
+                fill_caches(cfg, model, each)
+            if isinstance(loader, TrainingLoader):
+                loader.seed, loader.start = self.seed, self.start_iter
+            self._batches, self._forward = iter(loader), model.train()
+            if comm.get_world_size() > 1:
+                # A batch of boxes without pixels leaves the appearance layers unused.
+                self._forward = DistributedDataParallel(model, find_unused_parameters=True)
+            TrainerBase.train(self, self.start_iter, self.max_iter)
         return self.results
 
-    def _run_steps(self) -> None:
-        self._batches = self.batches()
-        self._forward: Callable[..., Any] = self.model.train()
-        if comm.get_world_size() > 1:
-            # A batch of boxes without pixels leaves the appearance layers unused.
-            self._forward = DistributedDataParallel(
-                self.model,
-                device_ids=[self.device.index] if self.device.type == "cuda" else None,
-                find_unused_parameters=True,
-            )
-        logger.info("Training from iteration %d to %d", self.start_iter, self.max_iter)
-        self.iter = self.start_iter
-        # Not TrainerBase's loop: after an error, that one still evaluates and keeps the weights.
-        with EventStorage(self.start_iter) as self.storage:
-            self.before_train()
-            for self.iter in range(self.start_iter, self.max_iter):  # noqa: B020
-                self.before_step()
-                self.run_step()
-                self.after_step()
-            self.iter = max(self.max_iter, self.start_iter)
-            if comm.is_main_process() and not self.cfg.TEST.KEEP_BEST:
-                save_weights(self.cfg.OUTPUT_DIR, self.model)
-            self.after_train()
+    def _check_detector(self) -> None:
+        hoi, is_fresh = self.cfg.MODEL.HOI, not (self.cfg.MODEL.WEIGHTS or self.start_iter)
+        if hoi.FREEZE_DETECTOR and hoi.BOXES.NAME == "FasterRCNN" and is_fresh:
+            raise HOIError("MODEL.HOI.FREEZE_DETECTOR needs a trained detector in MODEL.WEIGHTS.")
+        if isinstance(self.model, HOIRCNN):
+            records = [entry["hoi"] for entry in getattr(self.data_loader, "entries", [])]
+            if unfindable := self.model.box_source.unfindable(records):
+                raise HOIError(
+                    f"The detector does not know {', '.join(unfindable)}, so the model could "
+                    "never find them. Choose another MODEL.HOI.BOXES.SOURCE, or set "
+                    "MODEL.HOI.BOXES.NAME to FasterRCNN to train a detector or to GivenBoxes."
+                )
 
     def run_step(self) -> None:
-        solver = self.cfg.SOLVER
+        """Detectron2's step has mixed precision only on CUDA, and no seed of its own."""
         started = time.perf_counter()
         batch = next(self._batches)
         data_time = time.perf_counter() - started
         entropy = np.random.SeedSequence([self.seed, self.iter, comm.get_rank()])
         torch.manual_seed(int(entropy.generate_state(1)[0]))
-        rate = self.schedule(self.iter)
-        for group in self.optimizer.param_groups:
-            group["lr"] = rate * group["lr_factor"]
-
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=solver.AMP.ENABLED):
+        with torch.autocast(self.model.device.type, torch.bfloat16, self.cfg.SOLVER.AMP.ENABLED):
             losses = self._forward(batch)
         total = torch.stack(list(losses.values())).sum()
         self.optimizer.zero_grad()
         total.backward()
-        if solver.MAX_GRAD_NORM:
-            nn.utils.clip_grad_norm_(self.model.parameters(), solver.MAX_GRAD_NORM, foreach=True)
         values = torch.stack([total, *losses.values()]).detach().tolist()
         if not math.isfinite(values[0]):
             raise HOIError(
@@ -220,37 +180,52 @@ class HOITrainer(TrainerBase):
         self.optimizer.step()
         self.storage.put_scalars(**dict(zip(["total_loss", *losses], values, strict=True)))
         self.storage.put_scalar("data_time", data_time)
-        self.storage.put_scalar("lr", rate, smoothing_hint=False)
+        self._begin_writing()
+
+    def _begin_writing(self) -> None:
+        if not self.has_begun and comm.is_main_process():
+            self.checkpointer.take_over()
+            describe_model(self.cfg.OUTPUT_DIR, self.given_cfg, self.model, finished=False)
+            period = max(20, self.max_iter // 500)
+            self.register_hooks([hooks.PeriodicWriter(self.build_writers(), period)])
+        self.has_begun = True
+
+    def after_train(self) -> None:
+        # Detectron2 also calls this after an error. The run must then stay unfinished.
+        if self.iter < self.max_iter:
+            return
+        self.iter = max(self.start_iter, self.max_iter)
+        self._begin_writing()
+        if comm.is_main_process() and not self.cfg.TEST.KEEP_BEST:
+            save_weights(self.cfg.OUTPUT_DIR, self.model)
+        super().after_train()
+        if comm.is_main_process():
+            describe_model(self.cfg.OUTPUT_DIR, self.given_cfg, self.model)
 
     def evaluate(self) -> Results:
         if comm.get_world_size() > 1:
             # Each process has its own BatchNorm statistics, and the main one's are what is saved.
-            for buffer in self.model.buffers():
-                if buffer.is_floating_point():
-                    torch.distributed.broadcast(buffer, src=0)
-        self.results = evaluate_all(self.test_sets)
+            for buffer in filter(torch.is_floating_point, self.model.buffers()):
+                torch.distributed.broadcast(buffer, src=0)
+        self.results = evaluate_all(self.model, self.test_sets)
         if self.cfg.TEST.KEEP_BEST and comm.is_main_process():
-            first = self.cfg.DATASETS.TEST[0]
-            results = self.results if len(self.test_sets) == 1 else self.results[first]
-            is_hoi = isinstance(self.model, HOIRCNN)
-            metric = main_metric(get_annotations(first)) if is_hoi else "bbox/AP"
-            if (score := float(flatten_results_dict(results)[metric])) > self.best_score:
+            if (score := self.test_sets[0].main_score()) > self.best_score:
                 self.best_score = score
                 save_weights(self.cfg.OUTPUT_DIR, self.model)
         return self.results
 
     def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {
-            "model": self.model.state_dict(),
-            "optimizer": self.optimizer.state_dict(),
-            "seed": self.seed,
-            "best_score": self.best_score,
-            "fingerprint": self.fingerprint,
-        }
+        """Detectron2 0.6 leaves out the optimiser."""
+        state = TrainerBase.state_dict(self) | {"optimizer": self.optimizer.state_dict()}
+        state.get("hooks", {}).pop("LRScheduler", None)
+        return state | {"seed": self.seed, "best_score": self.best_score}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        assign_weights(self.model, state_dict["model"], "The last checkpoint")
+        TrainerBase.load_state_dict(self, state_dict)
         self.optimizer.load_state_dict(state_dict["optimizer"])
         self.seed, self.best_score = state_dict["seed"], state_dict["best_score"]
-        self.fingerprint = state_dict["fingerprint"]
-        self.start_iter = state_dict["iteration"] + 1
+        self.start_iter = self.iter + 1
+        # The rate follows today's config, so that a run can resume with a lower one.
+        self.scheduler.last_epoch = min(self.start_iter, self.max_iter)
+        for group, rate in zip(self.optimizer.param_groups, self.scheduler.get_lr(), strict=True):
+            group["lr"] = rate

@@ -16,15 +16,16 @@ from hoi_d2.evaluation.protocols import build_protocol
 from hoi_d2.evaluation.results import Evaluation
 from hoi_d2.evaluation.scoring import score_predictions
 from hoi_d2.evaluation.text import format_results
-from hoi_d2.files import PathLike, atomic_path
+from hoi_d2.files import PathLike, write_atomically
 from hoi_d2.structures import HOIRecord
+from hoi_d2.structures.interactions import to_record
 
 logger = logging.getLogger(__name__)
 
 
 class HOIEvaluator(DatasetEvaluator):
     """
-    Scores the "hoi" record of each output by the protocol of a registered data set.
+    Scores the interactions of each output by the protocol of a registered data set.
 
     Args:
         output_dir: gets `predictions.jsonl` and `per_class.json`.
@@ -61,11 +62,11 @@ class HOIEvaluator(DatasetEvaluator):
         self._predictions: dict[str, HOIRecord] = {}
 
     def process(self, inputs: list[dict[str, Any]], outputs: list[dict[str, Any]]) -> None:
-        """Each input has an "image_id", and each output a record in the photo's own pixels."""
+        """Each input has an "image_id", and each output is in the photo's own pixels."""
         for entry, output in zip(inputs, outputs, strict=True):
             if (name := self._file_names.get(entry["image_id"])) is None:
                 raise HOIError(f"The data set {self._name} has no image {entry['image_id']!r}.")
-            self._predictions[name] = output["hoi"].replace(file_name=name, attention=None)
+            self._predictions[name] = to_record(output).replace(file_name=name, attention=None)
 
     def evaluate(self) -> dict[str, dict[str, float]]:
         """`{section: {metric: points}}` in the main process, and nothing in the others."""
@@ -86,7 +87,7 @@ class HOIEvaluator(DatasetEvaluator):
             source="The model's output",
         )
         if self._output_dir is not None:
-            with atomic_path(Path(self._output_dir) / "per_class.json") as path:
-                path.write_text(json.dumps(self.evaluation.per_class(), indent=1), "utf-8")
+            per_class = json.dumps(self.evaluation.per_class(), indent=1)
+            write_atomically(Path(self._output_dir) / "per_class.json", per_class)
         logger.info("%s\n%s", self._name, format_results(self.evaluation, per_class=False))
         return OrderedDict(self.evaluation.metrics(self._per_class))

@@ -2,28 +2,30 @@
 
 import json
 import warnings
-from importlib.util import find_spec
 from typing import Any
 
+import onnx
 import torch
 from torch import Tensor, nn
 
 from hoi_d2.data.preprocessing import Preprocessing, image_size
-from hoi_d2.errors import HOIError
 from hoi_d2.files import PathLike, atomic_path
 from hoi_d2.inference.predictor import HOIPredictor
 from hoi_d2.modeling import HOIRCNN
 from hoi_d2.modeling.boxes.detections import Detections
+from hoi_d2.modeling.head.decoding import BOX_COLUMNS, INTERACTION_COLUMNS, decode
 from hoi_d2.modeling.head.feature_maps import FeatureMaps
-from hoi_d2.structures import NO_OBJECT
 
 OPSET = 18  # the first with antialiased resizing and a scatter that takes maxima
-BOX_OUTPUTS = "boxes", "classes", "box_scores"
-INTERACTION_OUTPUTS = "subjects", "objects", "actions", "scores"
+OUTPUTS = [*BOX_COLUMNS, *INTERACTION_COLUMNS]
+PROOF_SIZE, PROOF_TOLERANCE = (430, 367), 0.02
 
 
 class TensorPipeline(nn.Module):
-    """From one (H, W, 3) uint8 RGB photo to the columns of a `HOIRecord` at threshold 0."""
+    """
+    From one (H, W, 3) uint8 RGB photo to the columns of a `HOIRecord` at threshold 0. The outputs
+    of the networks follow them, for checking the export even where nothing is found.
+    """
 
     def __init__(self, model: HOIRCNN, preprocessing: Preprocessing) -> None:
         super().__init__()
@@ -34,25 +36,19 @@ class TensorPipeline(nn.Module):
         model = self.model
         sizes = image_size(photo[..., 0]).float()[None]
         photos = model.photos([{"image": self.preprocessing(photo.float())}])
+        (features,) = model.feature_source(photos)
+        raw = [features["map"]]
         if given:
             boxes, classes = (column[None] for column in given)
             table = Detections(boxes, classes, torch.ones_like(boxes[..., 0]), classes >= 0, sizes)
         else:
             (found,) = model.box_source(photos)
             table = model.detections({key: value[None] for key, value in found.items()}, sizes)
-        (features,) = model.feature_source(photos)
+            raw += [found["boxes"]] * bool(model.box_source.network)
         filled = image_size(features["map"][..., 0])
         maps = FeatureMaps(features["map"][None], features["extent"][None], filled[None])
-        scored = model.roi_heads(table, maps)
-
-        edges, actions = (scored.scores > 0).nonzero().unbind(1)
-        scores, order = scored.scores[edges, actions].sort(descending=True)
-        edges, actions = edges[order], actions[order]
-        humans, objects = scored.graph.pair_humans[edges], scored.graph.pair_objects[edges]
-        object_rows = objects.row.masked_fill(objects.classes == NO_OBJECT, NO_OBJECT)
-        rows = table.present[0].nonzero()[:, 0]
-        box_columns = (column[0][rows] for column in (table.boxes, table.classes, table.scores))
-        return *box_columns, humans.row, object_rows, actions, scores
+        boxes, interactions = decode(table, model.roi_heads.score(table, maps))
+        return *boxes[:-1], *interactions[:-1], *raw
 
 
 def _antialiased_resize(graph: Any, image: Any, size: Any, *_: Any) -> Any:
@@ -70,12 +66,25 @@ def _antialiased_resize(graph: Any, image: Any, size: Any, *_: Any) -> Any:
     return resized.setType(image.type().with_sizes([1, 3, None, None]))
 
 
+def _prove(path: Path, inputs: dict[str, Tensor], pipeline: TensorPipeline) -> None:
+    """Tracing can fix a size that a network works out in Python, with no error."""
+    with variable("ORT_DISABLE_TELEMETRY", "1"):
+        import onnxruntime
+
+        onnxruntime.set_default_logger_severity(4)
+        expected = pipeline(*inputs.values())[len(OUTPUTS) :]
+        try:
+            feed = {name: values.numpy() for name, values in inputs.items()}
+            found = onnxruntime.InferenceSession(path).run(None, feed)[len(OUTPUTS) :]
+            check_outputs(list(map(torch.from_numpy, found)), expected, PROOF_TOLERANCE)
+        # ONNX Runtime's errors share no base class.
+        except Exception as error:
+            reason = str(error).partition("\n")[0]
+            raise HOIError(f"This model cannot be exported to ONNX: {reason}.") from error
+
+
 def export_onnx(model: PathLike, path: PathLike, verbs: str | None = None) -> None:
     """Write a model as float32 ONNX, with its vocabulary in the metadata."""
-    if find_spec("onnx") is None:
-        raise HOIError('Export needs ONNX. In the checkout, run: pip install ".[export]"')
-    import onnx
-
     predictor = HOIPredictor.from_pretrained(model, device="cpu", exact=True, verbs=verbs)
     pipeline = TensorPipeline(predictor.model, predictor.preprocessing).requires_grad_(False)
     noise = torch.Generator().manual_seed(0)
@@ -85,26 +94,30 @@ def export_onnx(model: PathLike, path: PathLike, verbs: str | None = None) -> No
         inputs["given_boxes"] = torch.tensor([[10.0, 10, 90, 200], [60, 100, 200, 220]])
         inputs["given_classes"] = torch.full((2,), predictor.vocabulary.person)
         axes |= {"given_boxes": {0: "given"}, "given_classes": {0: "given"}}
-    axes |= {name: {0: "boxes"} for name in BOX_OUTPUTS}
-    axes |= {name: {0: "interactions"} for name in INTERACTION_OUTPUTS}
+    axes |= {name: {0: "boxes"} for name in BOX_COLUMNS}
+    axes |= {name: {0: "interactions"} for name in INTERACTION_COLUMNS}
 
     torch.onnx.register_custom_op_symbolic(
         "aten::_upsample_bilinear2d_aa", _antialiased_resize, OPSET
     )
     with atomic_path(path) as temporary, torch.no_grad(), warnings.catch_warnings(action="ignore"):
         pipeline.eval()(*inputs.values())  # Loads the frozen networks, which must not be traced.
-        # The newer exporter cannot follow shapes that depend on the data, such as a pair count.
+        # torch.export refuses sizes that depend on the data, such as those of the resized photo and
+        # the pair table. The tracer exists in every PyTorch on which Detectron2 runs.
         torch.onnx.export(
             pipeline,
             tuple(inputs.values()),
             temporary,
             input_names=list(inputs),
-            output_names=[*BOX_OUTPUTS, *INTERACTION_OUTPUTS],
+            output_names=OUTPUTS,
             dynamic_axes=axes,
             opset_version=OPSET,
             dynamo=False,
         )
+        inputs["photo"] = sample_photo(PROOF_SIZE).permute(1, 2, 0).contiguous()
+        _prove(temporary, inputs, pipeline)
         graph = onnx.load(temporary)
+        del graph.graph.output[len(OUTPUTS) :]
         metadata = {
             "objects": predictor.vocabulary.objects,
             "actions": [str(action) for action in predictor.vocabulary.actions],

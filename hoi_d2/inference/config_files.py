@@ -1,6 +1,5 @@
 """Reading and writing configs so that no file can run code."""
 
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -13,13 +12,13 @@ from iopath.common.file_io import g_pathmgr
 from hoi_d2.config import add_hoi_config
 from hoi_d2.errors import HOIError
 from hoi_d2.files import PathLike
+from hoi_d2.modeling.settings import checked
 
 _CONFIG_ERRORS = yaml.YAMLError, AssertionError, AttributeError, TypeError, ValueError
 
 # iopath's usage counter prints a traceback of its own whenever a file is opened.
 for _manager in (PathManager, g_pathmgr):
     _manager.set_logging(False)
-warnings.filterwarnings("ignore", "torch.meshgrid: in an upcoming release")  # Detectron2's anchors
 
 
 def default_config() -> CfgNode:
@@ -37,7 +36,9 @@ def load_config(path: PathLike, overrides: Sequence[Any] = ()) -> CfgNode:
         cfg.merge_from_file(str(path), allow_unsafe=False)
     except RecursionError as error:
         raise HOIError(f"The _BASE_ entries of {path} form a circle.") from error
-    except (KeyError, *_CONFIG_ERRORS) as error:
+    except KeyError as error:
+        raise HOIError(f"{path}: {error.args[0]}. If a plugin adds it, pass --plugin.") from error
+    except _CONFIG_ERRORS as error:
         raise HOIError(f"{path} is not a usable config: {error}") from error
     try:
         cfg.merge_from_list(list(overrides))
@@ -47,7 +48,7 @@ def load_config(path: PathLike, overrides: Sequence[Any] = ()) -> CfgNode:
             "Options are KEY VALUE pairs, and a value keeps its key's type: write 0.0 for a "
             "float, False for a switch, and \"'2027'\" for text that looks like a number."
         ) from error
-    return cfg
+    return checked(cfg)
 
 
 def flat_config(cfg: CfgNode) -> str:

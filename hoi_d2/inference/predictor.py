@@ -3,8 +3,7 @@
 import copy
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
-from itertools import chain, islice, repeat
+from itertools import batched, chain, islice, repeat
 from typing import Any, Self, cast
 
 import torch
@@ -17,12 +16,12 @@ from hoi_d2.data.preprocessing import Preprocessing
 from hoi_d2.data.verbs import vocabulary_from_phrases
 from hoi_d2.errors import HOIError
 from hoi_d2.files import PathLike
-from hoi_d2.inference.loading import load_trained_model
+from hoi_d2.inference.loading import load_trained_model, resolved
 from hoi_d2.inference.model_folder import model_config
 from hoi_d2.inference.weights import adapt_weights, assign_weights
 from hoi_d2.modeling import HOIRCNN
+from hoi_d2.modeling.settings import use_wrapper
 from hoi_d2.runtime.workers import default_batch_size, side_by_side, worker_count
-from hoi_d2.streams import batched
 from hoi_d2.structures import HOIRecord, Vocabulary
 
 
@@ -36,8 +35,9 @@ class HOIPredictor:
     """
 
     def __init__(self, cfg: CfgNode) -> None:
-        self.cfg = cfg.clone()
-        self.model = cast(HOIRCNN, load_trained_model(cfg))
+        self.cfg = resolved(cfg)
+        use_wrapper(self.cfg)
+        self.model = cast(HOIRCNN, load_trained_model(self.cfg))
         self.preprocessing = Preprocessing.from_config(cfg, training=False)
         self.threshold: float = _checked(cfg.MODEL.HOI.SCORE_THRESH)
         self.batch_size = default_batch_size(self.model.device)
@@ -81,7 +81,6 @@ class HOIPredictor:
             phrases, old.vocabulary, old.box_source.unknown_objects
         )
         cfg = self.cfg.clone()
-        cfg.defrost()
         cfg.MODEL.HOI.NEW_PARTS = ()
         model = type(old)(cfg, vocabulary)
         # The same graph as in training, so that a phrase's score does not depend on the others.
@@ -127,15 +126,39 @@ class HOIPredictor:
         batch_size: int | None = None,
     ) -> Iterator[HOIRecord]:
         """Records in the order of `images`, which is read only a few items ahead."""
-        items = zip(images, repeat(None) if boxes is None else boxes, strict=boxes is not None)
+        pairs = zip(images, repeat(None) if boxes is None else boxes, strict=boxes is not None)
+        items = ((None, image, given) for image, given in pairs)
+        options: Any = {"threshold": threshold, "attention": attention, "batch_size": batch_size}
+        return (record for _, record in self.stream_tagged(items, **options))
+
+    def stream_tagged[Tag](
+        self,
+        items: Iterable[tuple[Tag, ImageLike | HOIError, HOIRecord | None]],
+        *,
+        threshold: float | None = None,
+        attention: bool = False,
+        batch_size: int | None = None,
+    ) -> Iterator[tuple[Tag, Any]]:
+        """
+        The stream behind photos and video: (tag, image, boxes) in, and (tag, record) out. A tag is
+        whatever the caller needs again. An error in place of an image comes out as its result.
+        """
+
+        def predict(batch: Sequence[tuple[Tag, Any]]) -> list[tuple[Tag, Any]]:
+            samples = [sample for _, sample in batch if isinstance(sample, dict)]
+            records = iter(self._predict(samples, threshold, attention))
+            return [(tag, next(records) if isinstance(s, dict) else s) for tag, s in batch]
+
         # Each image shrinks at once: a camera may refill its buffer, and large photos add up.
-        samples = (self._sample(image, given) for image, given in items)
-        batches = batched(samples, batch_size or self.batch_size)
+        samples = (
+            (tag, image if isinstance(image, HOIError) else self._sample(image, boxes))
+            for tag, image, boxes in items
+        )
+        batches = batched(samples, batch_size or self.batch_size, strict=False)
         # A lone photo should get all the cores.
         first = list(islice(batches, worker_count(self.model.device)))
-        predict = partial(self._predict, threshold=threshold, attention=attention)
-        for records in side_by_side(predict, chain(first, batches), len(first) or 1):
-            yield from records
+        for results in side_by_side(predict, chain(first, batches), len(first) or 1):
+            yield from results
 
     @torch.inference_mode()
     def _predict(

@@ -15,7 +15,8 @@ from torch import Tensor, nn
 
 from hoi_d2.data.vocabularies import vocabulary_of_weights
 from hoi_d2.errors import HOIError
-from hoi_d2.modeling import HOIRCNN
+from hoi_d2.modeling.meta_arch import DETECTOR
+from hoi_d2.modeling.version1 import upgrade_weights
 from hoi_d2.structures import Vocabulary
 
 Weights = dict[str, Tensor]
@@ -30,7 +31,6 @@ _ARRAY_BUILDERS = {
     *("numpy._core.multiarray._reconstruct", "numpy._core.multiarray.scalar"),
     "numpy._core.numeric._frombuffer",
 }
-_DETECTOR_KEY = re.compile(r"proposal_generator\.|roi_heads\.(box_|res5\.)")
 # Old checkpoints hold these, and Detectron2 now derives them from the config.
 _DERIVED_KEY = re.compile(r"pixel_(mean|std)$|.*anchor_generator\.cell_anchors")
 
@@ -72,6 +72,7 @@ def read_checkpoint(path: str) -> dict[str, Any]:
         raise HOIError(
             f"{path} is damaged, or holds more than tensors and plain values, so it was not loaded."
         ) from error
+    upgrade_weights(checkpoint["model"])
     return checkpoint
 
 
@@ -88,14 +89,9 @@ def load_weights(model: nn.Module, path: str, new_parts: Sequence[str] = ()) -> 
         from_caffe2 = checkpoint.get("__author__") == "Caffe2"
         weights = align_and_update_state_dicts(model.state_dict(), weights, from_caffe2)
     weights = {name: value for name, value in weights.items() if not _DERIVED_KEY.match(name)}
-    if isinstance(model, HOIRCNN):
-        weights = {
-            f"box_source.{name}" if _DETECTOR_KEY.match(name) else name: value
-            for name, value in weights.items()
-        }
-        old = vocabulary_of_weights(path)
-        if old is not None and old != model.vocabulary:
-            weights = adapt_weights(model, weights, old)
+    vocabulary = getattr(getattr(model, "roi_heads", None), "vocabulary", None)
+    if vocabulary and (old := vocabulary_of_weights(path)) and old != vocabulary:
+        weights = adapt_weights(model, weights, old)
     assign_weights(model, weights, path, new_parts)
 
 
@@ -106,18 +102,18 @@ def assign_weights(
     fitting = {k: v for k, v in weights.items() if k in wanted and wanted[k].shape == v.shape}
     if not fitting:
         raise HOIError(f"{origin} is for another model: none of its weights fit this one.")
-    fresh = tuple(f"{part}." for part in new_parts)
+    fresh, detector = (tuple(f"{part}." for part in parts) for parts in (new_parts, DETECTOR))
     problems = [
         f"{name} is {tuple(weights[name].shape)}, not {tuple(tensor.shape)}"
         if name in weights
         else f"{name} is missing"
         for name, tensor in wanted.items()
-        if name not in fitting and not name.startswith(fresh)
+        if name not in fitting and not f"{name}.".startswith(fresh)
     ]
     problems += [
         f"{name} would be frozen at random values"
         for name, weight in model.named_parameters()
-        if name not in fitting and name.startswith("box_source.") and not weight.requires_grad
+        if name not in fitting and name.startswith(detector) and not weight.requires_grad
     ]
     if not new_parts:
         problems += [f"{name} has no place in the model" for name in weights if name not in wanted]
@@ -131,8 +127,8 @@ def assign_weights(
     model.load_state_dict(fitting, strict=False)
 
 
-def adapt_weights(model: HOIRCNN, weights: Weights, old: Vocabulary) -> Weights:
-    """Weights for `model.vocabulary`. Those that have no meaning in it are left out."""
+def adapt_weights(model: Any, weights: Weights, old: Vocabulary) -> Weights:
+    """Weights for the model's vocabulary. Those that have no meaning in it are left out."""
     weights = dict(weights)
     for path, module in model.named_modules():
         own = {
@@ -140,10 +136,10 @@ def adapt_weights(model: HOIRCNN, weights: Weights, old: Vocabulary) -> Weights:
         }
         if own and hasattr(module, "inherit"):
             weights |= {f"{path}.{k}": v for k, v in module.inherit(own, old).items()}
-    # These may keep their shape while their rows come to mean other classes.
-    stale = []
-    if old.actions != model.vocabulary.actions and not hasattr(model.roi_heads.scorer, "inherit"):
+    # These weights could have the right shape, but their rows would mean other classes.
+    stale, new = [], model.roi_heads.vocabulary
+    if old.actions != new.actions and not hasattr(model.roi_heads.scorer, "inherit"):
         stale.append("roi_heads.graph_network.")
-    if old.objects != model.vocabulary.objects:
-        stale.append("box_source.roi_heads.box_predictor.")
+    if old.objects != new.objects:
+        stale.append("roi_heads.box_predictor.")
     return {name: value for name, value in weights.items() if not name.startswith(tuple(stale))}

@@ -1,6 +1,9 @@
 """The model and its parts. Importing this package registers them all."""
 
-from hoi_d2.modeling import backbone  # noqa: F401
+from hoi_d2.environment import require_detectron2
+
+require_detectron2()
+
 from hoi_d2.modeling.graph import Graph, GraphState, Widths
 from hoi_d2.modeling.head import edge_classifier, encoders, graph_networks  # noqa: F401
 from hoi_d2.modeling.meta_arch import HOIRCNN
@@ -12,7 +15,7 @@ from hoi_d2.modeling.registry import (
     LOSS_REGISTRY,
     SCORER_REGISTRY,
 )
-from hoi_d2.modeling.roi_heads import HOIROIHeads
+from hoi_d2.modeling.roi_heads import HOIROIHeads, InteractionBranch
 
 __all__ = [
     "BOX_SOURCE_REGISTRY",
@@ -25,5 +28,6 @@ __all__ = [
     "Graph",
     "GraphState",
     "HOIROIHeads",
+    "InteractionBranch",
     "Widths",
 ]

@@ -5,11 +5,19 @@ from typing import Any
 from detectron2.config import CfgNode
 from detectron2.layers import ShapeSpec
 from detectron2.modeling import BACKBONE_REGISTRY, Backbone
-from torch import Tensor
+from torch import Tensor, channels_last
+from torch.backends.cpu import get_cpu_capability
 
 from hoi_d2.modeling.pretrained.networks import FEATURE_STRIDE, create_timm_features
 
 OUTPUT_NAME = "stride16"
+
+
+def fastest_layout(images: Tensor, backbone: Backbone) -> Tensor:
+    # With AVX2 alone, the gradient of a convolution takes twice as long channels-last.
+    if backbone.training and images.is_cpu and get_cpu_capability() == "AVX2":
+        return images.contiguous()
+    return images.contiguous(memory_format=channels_last)
 
 
 class TimmBackbone(Backbone):
@@ -19,7 +27,7 @@ class TimmBackbone(Backbone):
     Args:
         weights: the hub repository or folder with ImageNet weights. Empty for random ones.
         freeze_at: how many stages do not train. VGG16 has five, conv1 to conv5.
-        keep_statistics: those of BatchNorm, as detection batches are too small to estimate them.
+        keep_statistics: do not update BatchNorm's statistics. Detection batches are too small.
     """
 
     def __init__(
@@ -42,14 +50,14 @@ class TimmBackbone(Backbone):
         return self
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:
-        return {OUTPUT_NAME: self.network(images)[0]}
+        return {OUTPUT_NAME: self.network(fastest_layout(images, self))[0]}
 
     def output_shape(self) -> dict[str, ShapeSpec]:
         return {OUTPUT_NAME: ShapeSpec(channels=self.channels, stride=FEATURE_STRIDE)}
 
 
 def _build(cfg: CfgNode, architecture: str) -> TimmBackbone:
-    # MODEL.WEIGHTS would overwrite the ImageNet weights, so it saves their download.
+    # The ImageNet weights are not downloaded if MODEL.WEIGHTS is going to replace them.
     replaced = cfg.MODEL.WEIGHTS and "backbone" not in cfg.MODEL.HOI.NEW_PARTS
     weights = "" if replaced else cfg.MODEL.TIMM.WEIGHTS
     return TimmBackbone(

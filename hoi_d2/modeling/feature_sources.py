@@ -6,10 +6,10 @@ photo's (width, height) measured in cells of that map.
 import torch
 from detectron2.config import CfgNode
 from detectron2.layers import ShapeSpec
-from torch import Tensor
 
 from hoi_d2.data.preprocessing import image_size
 from hoi_d2.errors import HOIError
+from hoi_d2.modeling.head.feature_maps import strided_output
 from hoi_d2.modeling.pretrained.frozen import FrozenNetwork
 from hoi_d2.modeling.pretrained.hub import fetch_json
 from hoi_d2.modeling.pretrained.networks import (
@@ -28,13 +28,18 @@ class FeatureSource(Stage):
     channels: int
 
     def blank(self) -> StageOutput:
-        """What stands for a photo whose features nothing will read."""
+        """A placeholder for a photo without people, whose features nothing will read."""
         return {"map": torch.zeros(1, 1, self.channels), "extent": torch.ones(2)}
 
 
-def _strided_output(feature_map: Tensor, image: Tensor, stride: int) -> StageOutput:
-    height, width = ((side + stride - 1) // stride for side in image.shape[-2:])
-    return {"map": feature_map[:height, :width], "extent": image_size(image) / stride}
+def backbone_level(cfg: CfgNode, shapes: dict[str, ShapeSpec]) -> tuple[str, ShapeSpec]:
+    """The backbone's map that the head reads."""
+    name = cfg.MODEL.HOI.FEATURES.LEVEL or min(
+        shapes, key=lambda name: abs(shapes[name].stride - FEATURE_STRIDE)
+    )
+    if name not in shapes:
+        raise HOIError(f"MODEL.HOI.FEATURES.LEVEL must be one of {list(shapes)}.")
+    return name, shapes[name]
 
 
 @FEATURE_SOURCE_REGISTRY.register()
@@ -45,21 +50,14 @@ class BackboneFeatures(FeatureSource):
 
     def __init__(self, cfg: CfgNode, input_shape: dict[str, ShapeSpec]) -> None:
         super().__init__()
-        self.level = cfg.MODEL.HOI.FEATURES.LEVEL or min(
-            input_shape, key=lambda name: abs(input_shape[name].stride - FEATURE_STRIDE)
-        )
-        if self.level not in input_shape:
-            raise HOIError(f"MODEL.HOI.FEATURES.LEVEL must be one of {list(input_shape)}.")
-        self.channels, self.stride = (
-            input_shape[self.level].channels,
-            input_shape[self.level].stride,
-        )
+        self.level, shape = backbone_level(cfg, input_shape)
+        self.channels, self.stride = shape.channels, shape.stride
         self.settings = f"{self.level} {backbone_settings(cfg)}"
 
     def forward(self, photos: Photos) -> list[StageOutput]:
         maps = photos.backbone_output[1][self.level].permute(0, 2, 3, 1)
         return [
-            _strided_output(feature_map, image, self.stride)
+            strided_output(feature_map, image.shape[-2:], self.stride)
             for feature_map, image in zip(maps, photos.images, strict=True)
         ]
 
@@ -72,18 +70,18 @@ class PretrainedFeatures(FeatureSource):
 
     def __init__(self, cfg: CfgNode, input_shape: None) -> None:
         super().__init__()
-        source, side = cfg.MODEL.HOI.FEATURES.SOURCE, cfg.MODEL.HOI.FEATURES.SIZE
-        config = fetch_json(source, "config.json")
+        repo, side = cfg.MODEL.HOI.FEATURES.SOURCE, cfg.MODEL.HOI.FEATURES.SIZE
+        config = fetch_json(repo, "config.json")
         size = (side, side) if side else None
         if "architecture" in config:
-            self.network = FrozenNetwork(source, TimmNetwork, size)
+            self.network = FrozenNetwork(repo, TimmNetwork, size)
             with torch.device("meta"):
                 _, self.channels = create_timm_features(config["architecture"])
             return
         if size is None:
-            raise HOIError(f"{source} takes square images: set MODEL.HOI.FEATURES.SIZE.")
+            raise HOIError(f"{repo} takes square images: set MODEL.HOI.FEATURES.SIZE.")
         self.network = FrozenNetwork(
-            source, SiglipNetwork if is_siglip(source) else VisionTransformerNetwork, size
+            repo, SiglipNetwork if is_siglip(repo) else VisionTransformerNetwork, size
         )
         # transformers leaves defaults out of a config, and all its ViTs default to the base width.
         self.channels = config.get("vision_config", config).get("hidden_size", 768)
@@ -92,6 +90,6 @@ class PretrainedFeatures(FeatureSource):
         maps = [feature_map for (feature_map,) in self.network(photos.rgb)]
         if self.network.size is None:
             pairs = zip(maps, photos.images, strict=True)
-            return [_strided_output(*pair, FEATURE_STRIDE) for pair in pairs]
+            return [strided_output(m, image.shape[-2:], FEATURE_STRIDE) for m, image in pairs]
         extent = image_size(maps[0][..., 0]).float()
         return [{"map": feature_map, "extent": extent} for feature_map in maps]

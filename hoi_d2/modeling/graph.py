@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from hoi_d2.modeling.boxes.detections import Detections
-from hoi_d2.structures import NO_OBJECT
+from hoi_d2.structures import NO_OBJECT, Vocabulary
 
 
 @dataclass
@@ -19,7 +19,7 @@ class Nodes:
     Attributes:
         image: (N,) position in the batch.
         row: (N,) row in that image's `Detections`.
-        boxes: (N, 4) continuous pixels of the original photo.
+        boxes: (N, 4) continuous x1, y1, x2, y2, in the pixels of `sizes`.
         classes, scores: (N,). The null object has the class `NO_OBJECT` and covers its photo.
         sizes: (N, 2) width and height of each node's photo.
     """
@@ -105,19 +105,22 @@ class GraphState:
         )
 
 
-@dataclass(frozen=True)
 class GraphBuilder:
     """
-    Attributes:
-        person_objects: also link each person to the other people.
-        null_object: link each person to a node that stands for an object out of sight.
+    Links each person to each object. If some action needs no visible object, each person is also
+    linked to a null object.
+
+    Args:
+        person_objects: also link people to each other, if some action has a person as its object.
         object_copies: give an object one node per person, in place of one that they share.
     """
 
-    person: int
-    person_objects: bool
-    null_object: bool
-    object_copies: bool
+    def __init__(
+        self, vocabulary: Vocabulary, person_objects: bool = True, object_copies: bool = False
+    ) -> None:
+        self.person, self.object_copies = vocabulary.person, object_copies
+        self.person_objects = person_objects and bool(vocabulary.valid[:, self.person].any())
+        self.null_object = bool(vocabulary.valid[:, NO_OBJECT].any())
 
     def __call__(self, table: Detections) -> Graph:
         if self.null_object:

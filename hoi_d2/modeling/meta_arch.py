@@ -1,51 +1,61 @@
-"""The whole model: a box source and a feature source around the ROI head."""
+"""The wrapper that feeds the ROI head with boxes or features from outside Detectron2."""
 
-from collections import defaultdict
+import hashlib
+from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from contextlib import nullcontext
+from typing import Any, Self
 
-import numpy as np
 import torch
 from detectron2.config import CfgNode, configurable
+from detectron2.evaluation import inference_context
 from detectron2.modeling import (
-    BACKBONE_REGISTRY,
     META_ARCH_REGISTRY,
     ROI_HEADS_REGISTRY,
     Backbone,
     build_backbone,
+    build_proposal_generator,
 )
-from detectron2.structures import Boxes, ImageList, Instances
+from detectron2.structures import ImageList, Instances
 from torch import Tensor, nn
-from torch.backends.cpu import get_cpu_capability
 from torch.nn.utils.rnn import pad_sequence
 
 from hoi_d2.data.mapper import Sample
 from hoi_d2.data.vocabularies import configured_vocabulary
-from hoi_d2.modeling.boxes.detections import BoxSelector, Detections
+from hoi_d2.modeling.backbone import fastest_layout
+from hoi_d2.modeling.boxes.detections import Detections
 from hoi_d2.modeling.boxes.sources import BoxSource, GivenBoxes
 from hoi_d2.modeling.feature_sources import FeatureSource
-from hoi_d2.modeling.head.decoding import to_records
 from hoi_d2.modeling.head.feature_maps import FeatureMaps
+from hoi_d2.modeling.head.targets import read_targets
 from hoi_d2.modeling.registry import BOX_SOURCE_REGISTRY, FEATURE_SOURCE_REGISTRY, get_part
-from hoi_d2.modeling.roi_heads import HOIROIHeads
+from hoi_d2.modeling.roi_heads import Features, InteractionBranch, in_float32
+from hoi_d2.modeling.settings import checked
 from hoi_d2.modeling.stage import Photos, Stage, StageOutput
 from hoi_d2.streams import group_by
-from hoi_d2.structures import HOIRecord, Vocabulary
+from hoi_d2.structures import Vocabulary
+from hoi_d2.structures.interactions import predicted_instances
+
+# Detectron2's names for the modules that find boxes. The rest of the ROI head finds interactions.
+DETECTOR = (
+    *("proposal_generator", "roi_heads.res5"),
+    *("roi_heads.box_head", "roi_heads.box_predictor"),
+)
 
 
 @META_ARCH_REGISTRY.register()
 class HOIRCNN(nn.Module):
     """
-    Takes one dict for each photo:
+    Has the modules and weights of a `GeneralizedRCNN`, as far as the config needs them. Boxes and
+    features come from two stages, whose outputs can be cached. It takes one dict for each photo:
 
     - "image": (3, H, W) in 0..255 and the config's `INPUT.FORMAT`. Absent for boxes alone.
-    - "width", "height": of the original photo, the frame of all boxes in and out.
+    - "width", "height": of the original photo, in whose pixels the head works.
+    - "instances": in training, the targets with `gt_interactions`.
     - "boxes": optionally a record whose boxes replace the detector's.
-    - "box_source", "feature_source": optionally those stages' stored outputs.
-    - "hoi", "known_actions": in training the annotations, and the (A,) actions that they cover.
+    - "box_source", "feature_source": optionally those stages' cached outputs.
 
-    Training gives named losses. Inference gives for each photo {"hoi": `HOIRecord`, "instances":
-    the same boxes as Detectron2 `Instances`}.
+    Inference gives for each photo "instances", and the same result as a `HOIRecord` in "hoi".
     """
 
     pixel_mean: Tensor
@@ -55,59 +65,49 @@ class HOIRCNN(nn.Module):
     def __init__(
         self,
         *,
-        vocabulary: Vocabulary,
         backbone: Backbone | None,
+        proposal_generator: nn.Module | None,
         box_source: BoxSource,
         feature_source: FeatureSource,
-        select_boxes: BoxSelector,
-        roi_heads: HOIROIHeads,
+        roi_heads: InteractionBranch,
         pixel_mean: Sequence[float],
         pixel_std: Sequence[float],
         input_format: str,
-        append_ground_truth: bool = True,
+        freeze_detector: bool = False,
     ) -> None:
         super().__init__()
-        self.vocabulary, self.backbone = vocabulary, backbone
+        self.backbone, self.proposal_generator = backbone, proposal_generator
         self.box_source, self.feature_source = box_source, feature_source
-        self.select_boxes, self.roi_heads = select_boxes, roi_heads
-        self.is_bgr, self.append_ground_truth = input_format == "BGR", append_ground_truth
+        self.roi_heads, self.vocabulary = roi_heads, roi_heads.vocabulary
+        self.is_bgr = input_format == "BGR"
         self.register_buffer("pixel_mean", torch.tensor(pixel_mean).view(3, 1, 1), False)
         self.register_buffer("pixel_std", torch.tensor(pixel_std).view(3, 1, 1), False)
+        if freeze_detector:
+            for part in self._modules_behind("box_source") + [backbone] * bool(backbone):
+                part.requires_grad_(False)
 
     @classmethod
     def from_config(cls, cfg: CfgNode, vocabulary: Vocabulary | None = None) -> dict[str, Any]:
-        hoi = cfg.MODEL.HOI
-        vocabulary = vocabulary or configured_vocabulary(cfg)
+        cfg = checked(cfg)
+        hoi, vocabulary = cfg.MODEL.HOI, vocabulary or configured_vocabulary(cfg)
         boxes = get_part(BOX_SOURCE_REGISTRY, hoi.BOXES.NAME)
         features = get_part(FEATURE_SOURCE_REGISTRY, hoi.FEATURES.NAME)
-        backbone = None
-        if boxes.uses_backbone or features.uses_backbone:
-            get_part(BACKBONE_REGISTRY, cfg.MODEL.BACKBONE.NAME)  # for a clear error
-            backbone = build_backbone(cfg)
+        backbone = build_backbone(cfg) if boxes.uses_backbone or features.uses_backbone else None
         shapes = backbone.output_shape() if backbone else None
-        box_source, feature_source = boxes(cfg, vocabulary, shapes), features(cfg, shapes)
-        if hoi.FREEZE_DETECTOR:
-            for part in filter(None, (backbone, box_source)):
-                part.requires_grad_(False)
+        proposes = hoi.BOXES.NAME == "FasterRCNN"
+        proposal_generator = build_proposal_generator(cfg, shapes) if proposes else None
+        feature_source = features(cfg, shapes)
         heads = get_part(ROI_HEADS_REGISTRY, cfg.MODEL.ROI_HEADS.NAME)
         return {
-            "vocabulary": vocabulary,
             "backbone": backbone,
-            "box_source": box_source,
+            "proposal_generator": proposal_generator,
+            "box_source": boxes(cfg, vocabulary, shapes),
             "feature_source": feature_source,
-            "select_boxes": BoxSelector(
-                vocabulary.person,
-                hoi.BOXES.SCORE_THRESH,
-                hoi.BOXES.NMS_THRESH,
-                hoi.BOXES.MAX_PEOPLE,
-                hoi.BOXES.MAX_OBJECTS,
-                hoi.BOXES.VOTING,
-            ),
-            "roi_heads": heads(cfg, vocabulary, feature_source.channels),
+            "roi_heads": heads(cfg, shapes, vocabulary, feature_source.channels),
             "pixel_mean": cfg.MODEL.PIXEL_MEAN,
             "pixel_std": cfg.MODEL.PIXEL_STD,
             "input_format": cfg.INPUT.FORMAT,
-            "append_ground_truth": hoi.BOXES.APPEND_GROUND_TRUTH,
+            "freeze_detector": hoi.FREEZE_DETECTOR,
         }
 
     @property
@@ -122,11 +122,30 @@ class HOIRCNN(nn.Module):
     def has_detector(self) -> bool:
         return not isinstance(self.box_source, GivenBoxes)
 
-    def train(self, mode: bool = True) -> "HOIRCNN":
+    def _modules_behind(self, stage: str) -> list[Any]:
+        """The modules whose weights decide a stage's output."""
+        paths = [stage, *["backbone"] * self.stages[stage].uses_backbone]
+        paths += DETECTOR * (stage == "box_source")
+        return [module for path, module in self.named_modules() if path in paths]
+
+    def cache_key(self, stage: str) -> str | None:
+        """A digest of all that decides a stage's output, or None if training changes that."""
+        modules, part = self._modules_behind(stage), self.stages[stage]
+        if any(map(_trains, modules)):
+            return None
+        network = part.network and part.network.identity
+        digest = hashlib.sha256(f"{type(part).__name__} {part.settings} {network}".encode())
+        for module in modules:
+            for tensor in module.state_dict().values():
+                digest.update(tensor.cpu().numpy().tobytes())
+        return digest.hexdigest()
+
+    def train(self, mode: bool = True) -> Self:
+        """Frozen parts stay in evaluation mode, so that their BatchNorm statistics stay too."""
         super().train(mode)
-        for part in filter(None, (self.backbone, self.box_source)):
-            if not any(weight.requires_grad for weight in part.parameters()):
-                part.eval()
+        for path, module in self.named_modules():
+            if path in ("backbone", "box_source", *DETECTOR) and not _trains(module):
+                module.eval()
         return self
 
     def forward(self, batched_inputs: Sequence[Sample], attention: bool = False) -> Any:
@@ -136,23 +155,52 @@ class HOIRCNN(nn.Module):
                 sample["height"], sample["width"] = sample["image"].shape[-2:]
         if self.training:
             return self._losses(samples)
-        self.look(samples)
-        records: dict[int, HOIRecord] = {}
+        self.run_stages(samples)
+        records = {}
         for positions in group_by(samples, _kind):
-            detections, maps = self._head_inputs([samples[position] for position in positions])
-            scored = self.roi_heads(detections, maps)
-            found = to_records(detections, scored, self.vocabulary, maps, attention)
-            records.update(zip(positions, found, strict=True))
-        ordered = [records[position] for position in range(len(samples))]
-        return [{"instances": _instances(record), "hoi": record} for record in ordered]
+            inputs = self._head_inputs([samples[position] for position in positions])
+            records.update(zip(positions, self.roi_heads.predict(*inputs, attention), strict=True))
+        return [
+            {"instances": predicted_instances(record), "hoi": record}
+            for _, record in sorted(records.items())
+        ]
 
-    def look(self, samples: Sequence[Sample]) -> None:
+    def _losses(self, samples: Sequence[Sample]) -> dict[str, Tensor]:
+        heads, losses = self.roi_heads, Counter[str]()
+        if with_images := [sample for sample in samples if "image" in sample]:
+            photos = self.photos(with_images)
+            if self.proposal_generator and _trains(self.proposal_generator):
+                targets = [sample["instances"].to(self.device) for sample in with_images]
+                images, features = photos.backbone_output
+                proposals, proposal_losses = self.proposal_generator(images, features, targets)
+                losses.update(proposal_losses)
+                losses.update(heads.box_losses(images, features, proposals, targets))
+            for name in self.stages:
+                self._run_stage(name, with_images, photos)
+        for positions in group_by(samples, _kind):
+            group = [samples[position] for position in positions]
+            records, known_actions = read_targets([sample.get("instances") for sample in group])
+            records = [
+                record.resized(sample["width"], sample["height"])
+                for record, sample in zip(records, group, strict=True)
+            ]
+            table, maps = self._head_inputs(group)
+            if "image" in group[0] and heads.training_images and heads.training_images.is_due():
+                heads.training_images.put(group[0]["image"], records[0], heads.preview(table, maps))
+            if "boxes" not in group[0]:
+                table = heads.with_ground_truth(table, records)
+            found = heads.interaction_losses(table, maps, records, known_actions)
+            losses.update(
+                {name: loss * (len(group) / len(samples)) for name, loss in found.items()}
+            )
+        return dict(losses)
+
+    def run_stages(self, samples: Sequence[Sample]) -> None:
         """Add to each sample with an image the stage outputs that it needs and lacks."""
         samples = [sample for sample in samples if "image" in sample]
+        # Only equal sizes share a batch, because padding would change the results.
         for positions in group_by(samples, lambda sample: sample["image"].shape):
             group = [samples[position] for position in positions]
-            for sample in group:
-                sample["image"] = sample["image"].to(self.device, non_blocking=True)
             photos = self.photos(group)
             self._run_stage("box_source", group, photos)
             # Without a person there are no pairs, and a separate backbone need not run.
@@ -165,32 +213,38 @@ class HOIRCNN(nn.Module):
             self._run_stage("feature_source", group, photos)
 
     def photos(self, samples: Sequence[Sample]) -> Photos:
-        images = [sample["image"].to(self.device, non_blocking=True) for sample in samples]
-        return Photos(images, self.is_bgr, self._run_backbone)
+        for sample in samples:
+            sample["image"] = sample["image"].to(self.device, non_blocking=True)
+        images = [sample["image"] for sample in samples]
+        return Photos(images, self.is_bgr, self._run_backbone, self._run_detector)
 
-    def _run_backbone(self, images: Sequence[Tensor]) -> tuple[ImageList, dict[str, Tensor]]:
+    def _run_backbone(self, images: Sequence[Tensor]) -> tuple[ImageList, Features]:
         assert self.backbone is not None
         normalized = [(image - self.pixel_mean) / self.pixel_std for image in images]
         batch = ImageList.from_tensors(normalized, self.backbone.size_divisibility)
-        # With AVX2 alone, the gradient of a convolution takes twice as long channels-last.
-        if self.backbone.training and self.device.type == "cpu" and get_cpu_capability() == "AVX2":
-            return batch, self.backbone(batch.tensor.contiguous())
-        return batch, self.backbone(batch.tensor.contiguous(memory_format=torch.channels_last))
+        return batch, in_float32(self.backbone(fastest_layout(batch.tensor, self.backbone)))
+
+    @torch.no_grad()
+    def _run_detector(self, images: ImageList, features: Features) -> list[Instances]:
+        assert self.proposal_generator is not None
+        mode = inference_context(self) if self.training else nullcontext()
+        with mode, torch.autocast(self.device.type, enabled=False):
+            return self.roi_heads.detect(features, self.proposal_generator(images, features)[0])
 
     def _run_stage(self, name: str, samples: Sequence[Sample], photos: Photos) -> None:
-        needless = {name, "boxes"} if name == "box_source" else {name}
-        if any(needless.isdisjoint(sample) for sample in samples):
+        supplied_by = {name, "boxes"} if name == "box_source" else {name}
+        if any(supplied_by.isdisjoint(sample) for sample in samples):
             for sample, output in zip(samples, self.stages[name](photos), strict=True):
                 sample.setdefault(name, output)
 
     def _may_have_people(self, sample: Sample) -> bool:
         if "boxes" in sample:
             return self.vocabulary.person in sample["boxes"].classes
-        found = sample["box_source"]
+        found, threshold = sample["box_source"], self.roi_heads.select_boxes.score_threshold
         if found["scores"].is_cuda:
-            return True  # Asking would stall the GPU for longer than the backbone takes.
+            return True  # Reading the scores would stall the GPU longer than the backbone takes.
         is_person = self.box_source.label_classes[found["labels"]] == self.vocabulary.person
-        return bool((is_person & (found["scores"] >= self.select_boxes.score_threshold)).any())
+        return bool((is_person & (found["scores"] >= threshold)).any())
 
     def detections(self, found: StageOutput, sizes: Tensor) -> Detections:
         """The graph's boxes, from a batch of box source outputs and the photos' (B, 2) sizes."""
@@ -198,45 +252,21 @@ class HOIRCNN(nn.Module):
         classes = self.box_source.label_classes[found["labels"]]
         present = (classes >= 0) & (found["scores"] > 0)
         table = Detections(boxes, classes.clamp(min=0), found["scores"], present, sizes)
-        return self.select_boxes(table)
+        return self.roi_heads.select_boxes(table)
 
     def _head_inputs(self, samples: Sequence[Sample]) -> tuple[Detections, FeatureMaps | None]:
         """For samples of one `_kind`."""
         given, has_pixels = _kind(samples[0])
-        if given:
-            detections = Detections.from_records([s["boxes"] for s in samples], self.device)
-        else:
-            outputs = [sample["box_source"] for sample in samples]
-            found = {
-                key: pad_sequence([output[key] for output in outputs], batch_first=True)
-                for key in outputs[0]
-            }
-            sizes = torch.tensor([[s["width"], s["height"]] for s in samples], dtype=torch.float32)
-            found = {key: values.to(self.device) for key, values in found.items()}
-            detections = self.detections(found, sizes.to(self.device))
-            if self.training and self.append_ground_truth:
-                truth = Detections.from_records([s["hoi"] for s in samples], self.device)
-                detections = detections.joined(truth)
         features = [sample["feature_source"] for sample in samples] if has_pixels else None
-        return detections, FeatureMaps.stack(features, self.device) if features else None
-
-    def _losses(self, samples: Sequence[Sample]) -> dict[str, Tensor]:
-        losses: dict[str, Any] = defaultdict(float)
-        if with_images := [sample for sample in samples if "image" in sample]:
-            photos = self.photos(with_images)
-            losses.update(self.box_source.losses(photos, [s["hoi"] for s in with_images]))
-            for name in self.stages:
-                self._run_stage(name, with_images, photos)
-        every_action = np.ones(len(self.vocabulary.actions), dtype=bool)
-        for positions in group_by(samples, _kind):
-            group = [samples[position] for position in positions]
-            known = np.stack([sample.get("known_actions", every_action) for sample in group])
-            targets = [sample["hoi"] for sample in group]
-            for name, loss in self.roi_heads.losses(
-                *self._head_inputs(group), targets, known
-            ).items():
-                losses[name] = losses[name] + loss * (len(group) / len(samples))
-        return dict(losses)
+        maps = FeatureMaps.stack(features, self.device) if features else None
+        if given:
+            return Detections.from_records([s["boxes"] for s in samples], self.device), maps
+        found = {
+            key: pad_sequence([s["box_source"][key] for s in samples], True).to(self.device)
+            for key in samples[0]["box_source"]
+        }
+        sizes = torch.tensor([[s["width"], s["height"]] for s in samples], dtype=torch.float32)
+        return self.detections(found, sizes.to(self.device)), maps
 
 
 def _kind(sample: Sample) -> tuple[bool, bool]:
@@ -244,10 +274,5 @@ def _kind(sample: Sample) -> tuple[bool, bool]:
     return "boxes" in sample, "feature_source" in sample
 
 
-def _instances(record: HOIRecord) -> Instances:
-    return Instances(
-        (record.height, record.width),
-        pred_boxes=Boxes(torch.tensor(record.boxes, dtype=torch.float32)),
-        pred_classes=torch.tensor(record.classes),
-        scores=torch.tensor(record.box_scores, dtype=torch.float32),
-    )
+def _trains(module: nn.Module) -> bool:
+    return any(weight.requires_grad for weight in module.parameters())

@@ -17,5 +17,8 @@ LOSS_REGISTRY = Registry("LOSS")
 def get_part(registry: Registry, name: str) -> Any:
     if name not in registry:
         known = ", ".join(sorted(known for known, _ in registry))
-        raise HOIError(f"The config names the unknown part {name!r}. Choose from: {known}.")
+        raise HOIError(
+            f"The config names the unknown part {name!r}. Load the module that registers it with "
+            f"--plugin, or choose from: {known}."
+        )
     return registry.get(name)

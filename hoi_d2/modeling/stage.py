@@ -1,12 +1,11 @@
-"""What the two stages that look at pixels, the box source and the feature source, share."""
+"""A stage is a box source or a feature source: the two parts of `HOIRCNN` that read pixels."""
 
-import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from detectron2.config import CfgNode
-from detectron2.structures import ImageList
+from detectron2.structures import ImageList, Instances
 from torch import Tensor, nn
 
 from hoi_d2.modeling.pretrained.frozen import FrozenNetwork
@@ -26,6 +25,7 @@ class Photos:
     images: Sequence[Tensor]
     is_bgr: bool
     run_backbone: Callable[[Sequence[Tensor]], tuple[ImageList, dict[str, Tensor]]]
+    run_detector: Callable[[ImageList, dict[str, Tensor]], list[Instances]]
 
     @property
     def rgb(self) -> Sequence[Tensor]:
@@ -43,22 +43,10 @@ class Stage(nn.Module):
     """Whether it reads the Detectron2 backbone. Its constructor then gets that one's shapes."""
 
     network: FrozenNetwork | None = None
-    """The frozen pretrained network behind it, which a fast runtime may stand in for."""
+    """The frozen pretrained network behind it, which may be given a faster runner."""
 
     settings = ""
-    """Whatever changes its output, weights aside."""
-
-    def identity(self, backbone: nn.Module | None) -> str | None:
-        """A key for storing this stage's outputs, or None if training changes them."""
-        modules = [self, backbone] if self.uses_backbone and backbone else [self]
-        if any(weight.requires_grad for module in modules for weight in module.parameters()):
-            return None
-        digest = hashlib.sha256(f"{type(self).__name__} {self.settings}".encode())
-        digest.update(self.network.identity.encode() if self.network else b"")
-        for module in modules:
-            for tensor in module.state_dict().values():
-                digest.update(tensor.cpu().numpy().tobytes())
-        return digest.hexdigest()
+    """The settings that change its output. They are part of the cache key."""
 
 
 def backbone_settings(cfg: CfgNode) -> str:

@@ -7,7 +7,7 @@ from hoi_d2.data.formats import read_annotations
 from hoi_d2.data.given_boxes import boxes_for_model
 from hoi_d2.data.merge import merge_repeated_boxes
 from hoi_d2.errors import HOIError
-from hoi_d2.predict.inputs import Source
+from hoi_d2.predict.inputs import InputFile
 from hoi_d2.structures import HOIRecord, Vocabulary
 
 
@@ -17,28 +17,28 @@ class BoxFile:
     are unique on both sides, so the file need not have been made for the same input folder.
 
     Attributes:
-        records: by the name of the source.
+        records: by the name of the file.
         exif: whether the boxes were drawn on photos turned by their EXIF orientation.
     """
 
-    def __init__(self, path: Path, sources: list[Source]) -> None:
-        if video := next((source for source in sources if source.is_video), None):
+    def __init__(self, path: Path, files: list[InputFile]) -> None:
+        if video := next((file for file in files if file.is_video), None):
             raise HOIError(f"--boxes works on photos, and {video.path} is a video.")
         self._path = path
         annotations = read_annotations(path, keep_scores=True)
         self.exif = annotations.exif
         listed = {record.file_name: record for record in annotations.records}
-        names = _by_unique_base([source.name for source in sources])
+        names = _by_unique_base([file.name for file in files])
         self.records: dict[str, HOIRecord] = {
             names[base]: listed[name]
             for base, name in _by_unique_base(list(listed)).items()
             if base in names
         }
-        self.records |= {name: listed[name] for _, name in sources if name in listed}
+        self.records |= {name: listed[name] for _, name in files if name in listed}
         if not self.records:
             raise HOIError(
                 f"{path} lists none of the photos. It has names like {next(iter(listed))!r}, "
-                f"and the photos have names like {sources[0].name!r}."
+                f"and the photos have names like {files[0].name!r}."
             )
         if annotations.protocol == "hico" and not annotations.has_scores:
             self.records = {name: merge_repeated_boxes(r) for name, r in self.records.items()}

@@ -1,14 +1,15 @@
 """One run of `hoi-d2 predict`, in one process or in many."""
 
 import math
+import os
 import sys
 import warnings
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import partial
 from importlib import import_module
+from io import BytesIO
 from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,16 +19,26 @@ from tqdm import tqdm
 
 import hoi_d2
 from hoi_d2.data.formats.jsonl import append_line
-from hoi_d2.errors import HOIError
+from hoi_d2.data.given_boxes import on_photo
+from hoi_d2.data.images import read_photo
+from hoi_d2.environment import MissingLibraryError
+from hoi_d2.errors import HOIError, some
+from hoi_d2.files import naming
+from hoi_d2.inference.output_folder import picture_names
 from hoi_d2.predict.boxes import BoxFile
-from hoi_d2.predict.inputs import Source, find_sources
-from hoi_d2.predict.output import OutputFolder
+from hoi_d2.predict.inputs import InputFile, Inputs
+from hoi_d2.predict.output import OVERLAYS, PredictionFolder
 from hoi_d2.predict.summary import Summary
+from hoi_d2.streams import ordered_map
+from hoi_d2.structures import HOIRecord
+from hoi_d2.vis.overlay import draw_overlay, save_jpeg
 from hoi_d2.vis.wording import printable
 
 if TYPE_CHECKING:
     from hoi_d2.inference.predictor import HOIPredictor
-    from hoi_d2.predict.photos import Outcome
+
+Outcome = tuple[HOIRecord, bytes] | HOIError
+"""A photo's record and its overlay as JPEG, or the reason why it has none."""
 
 # Processes wait for each other once in this many photos of each.
 _PHOTOS_PER_EXCHANGE = 16
@@ -80,22 +91,24 @@ class Job:
     """Creating one checks all that can be checked without the model, and writes nothing."""
 
     def __init__(self, options: Options) -> None:
-        self._options = options
-        self._output = OutputFolder.choose(
+        self._options, self._inputs = options, Inputs(options.inputs)
+        files = self._inputs.files
+        self._boxes = BoxFile(options.boxes, files) if options.boxes else None
+        if all(file.is_video for file in files):
+            import_module("hoi_d2.video")  # It says how to install a missing extra.
+        names = picture_names((file.name, ".mp4" if file.is_video else ".jpg") for file in files)
+        pairs = zip(files, names, strict=True) if options.overlay else ()
+        self._overlays = {file.name: f"{OVERLAYS}/{name}" for file, name in pairs}
+        self._output = PredictionFolder.choose(
             options.output, options.settings(), resume=options.resume, overwrite=options.overwrite
         )
-        self._output.check([*options.inputs, *filter(None, [options.boxes])])
-        self._unlisted_folders: list[str] = []
-        self._found = find_sources(options.inputs, self._unlisted_folders.append)
-        self._names = {source.name for source in self._found}
-        self._boxes = BoxFile(options.boxes, self._found) if options.boxes else None
-        if all(source.is_video for source in self._found):
-            import_module("hoi_d2.video")  # It says how to install a missing extra.
+        inputs = [*(file.path for file in files), *filter(None, [options.boxes])]
+        self._output.plan(self._overlays.values(), inputs)
 
     def run(self) -> None:
         """
         Call this in every process of the group. They share the photos; the first one writes the
-        lines, in the order of a single process, and does the videos. All exit with status 1 if a
+        files, in the order of a single process, and does the videos. All exit with status 1 if a
         file could not be read.
         """
         options = self._options
@@ -110,99 +123,132 @@ class Job:
         )
         if self._boxes:
             self._boxes.check(predictor.vocabulary)
-        # These import torch, which the checks in the constructor should not wait for.
-        from detectron2.utils import comm
+        # This imports torch, which the checks in the constructor should not wait for.
+        from hoi_d2.distributed import all_gather, in_main_process, world_place
 
-        from hoi_d2.distributed import in_main_process
-        from hoi_d2.predict.photos import predict_photos
-
-        summary = Summary()
+        summary, (rank, processes) = Summary(), world_place()
         with ExitStack() as stack:
             done = in_main_process(lambda: stack.enter_context(self._output.opened()))
-            sources = self._remaining(done, summary)
-            photos = [source for source in sources if not source.is_video]
-            own = predict_photos(
-                predictor,
-                photos[comm.get_rank() :: comm.get_world_size()],
-                boxes=self._boxes,
-                overlay_path=partial(self._overlay_path, suffix=".jpg"),
-                batch_size=options.batch_size,
-            )
-            outcomes = _gathered(own, len(photos)) if comm.get_world_size() > 1 else own
-            if comm.is_main_process():
-                for message in self._unlisted_folders:
+            files = self._remaining(done, summary)
+            photos = [file for file in files if not file.is_video]
+            outcomes = self._predict_photos(predictor, photos[rank::processes])
+            if processes > 1:
+                outcomes = _gathered(outcomes, len(photos), processes, all_gather)
+            if rank == 0:
+                for message in self._inputs.problems:
                     summary.add_problem(message)
-                self._write_photos(outcomes, len(photos), summary)
-                for source in sources:
-                    if source.is_video:
-                        self._write_video(predictor, source, summary)
-                print(summary.text(self._output, predictor.threshold), flush=True)
+                for outcome in tqdm(outcomes, total=len(photos), unit="photo", **_PROGRESS):
+                    self._write_photo(outcome, summary)
+                for file in files:
+                    if file.is_video:
+                        self._write_video(predictor, file, summary)
+                print(summary.text(self._output.path, predictor.threshold), flush=True)
             else:
                 deque(outcomes, maxlen=0)
-        # A process that left alone would make the others fail at their next exchange.
-        if any(comm.all_gather(summary.counts["problem"])):
+        # If one process stopped alone, the others would fail at their next exchange.
+        if any(all_gather(summary.counts["problem"])):
             sys.exit(1)
 
-    def _remaining(self, done: set[str], summary: Summary) -> list[Source]:
-        sources = self._found
+    def _remaining(self, done: set[str], summary: Summary) -> list[InputFile]:
+        files = self._inputs.files
+        if others := self._inputs.others:
+            summary.notes.append(
+                f"Not read, as no known photo or video: {len(others):,} ({some(others)})"
+            )
         if self._boxes:
-            sources = [source for source in sources if source.name in self._boxes.records]
-            if unlisted := len(self._found) - len(sources):
+            files = [file for file in files if file.name in self._boxes.records]
+            if unlisted := len(self._inputs.files) - len(files):
                 summary.notes.append(f"Left out, as --boxes does not list them: {unlisted:,}")
         if done:
             summary.notes.append(f"Done by the earlier run: {len(done):,}")
-        return [source for source in sources if source.name not in done]
+        return [file for file in files if file.name not in done]
 
-    def _overlay_path(self, name: str, suffix: str) -> Path | None:
-        if not self._options.overlay:
-            return None
-        return self._output.overlay_path(name, suffix, self._names)
+    def _predict_photos(
+        self, predictor: "HOIPredictor", files: list[InputFile]
+    ) -> Iterator[Outcome]:
+        """Reading, the model and drawing each run in threads of their own, and keep the order."""
+        boxes = self._boxes
 
-    def _write_photos(self, outcomes: Iterator["Outcome"], total: int, summary: Summary) -> None:
-        with self._output.predictions.open("ab") as lines:
-            for outcome in tqdm(outcomes, total=total, unit="photo", **_PROGRESS):
-                if isinstance(outcome, HOIError):
-                    summary.add_problem(str(outcome))
-                else:
-                    append_line(lines, outcome)
-                    summary.add_photo(outcome)
+        def read(file: InputFile) -> tuple[Any, Any, HOIRecord | None]:
+            try:
+                pixels = read_photo(file.path, exif=boxes.exif if boxes else True)
+                given = on_photo(boxes.records[file.name], *pixels.shape[1::-1]) if boxes else None
+            except HOIError as error:
+                # The original's traceback would keep half-decoded pixels alive.
+                return None, HOIError(str(error)), None
+            return (file.name, pixels), pixels, given
 
-    def _write_video(self, predictor: "HOIPredictor", source: Source, summary: Summary) -> None:
+        def draw(result: tuple[Any, HOIRecord | HOIError]) -> Outcome:
+            photo, record = result
+            if isinstance(record, HOIError):
+                return record
+            (name, pixels), jpeg = photo, BytesIO()
+            if self._overlays:
+                save_jpeg(jpeg, draw_overlay(pixels, record))
+            return record.replace(file_name=name), jpeg.getvalue()
+
+        # A GPU needs several threads to keep it fed; on a CPU, the model needs the cores.
+        workers = min(8, max(1, (os.cpu_count() or 1) // 2))
+        photos = ordered_map(read, files, workers)
+        results = predictor.stream_tagged(photos, batch_size=self._options.batch_size)
+        return ordered_map(draw, results, workers)
+
+    def _write_photo(self, outcome: Outcome, summary: Summary) -> None:
+        if isinstance(outcome, HOIError):
+            return summary.add_problem(str(outcome))
+        record, jpeg = outcome
+        self._output.begin()
+        if path := self._overlay_path(record.file_name):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with naming(path):
+                path.write_bytes(jpeg)
+        with naming(self._output.predictions), self._output.predictions.open("ab") as lines:
+            append_line(lines, record)
+        summary.add_photo(record)
+
+    def _overlay_path(self, name: str) -> Path | None:
+        return self._output.path / self._overlays[name] if self._overlays else None
+
+    def _write_video(self, predictor: "HOIPredictor", file: InputFile, summary: Summary) -> None:
         try:
             from hoi_d2 import video
 
-            seconds = video.video_seconds(source.path)
-        except HOIError as error:
-            summary.add_problem(str(error))
-            return
-        progress = tqdm(desc=printable(source.name), total=seconds, **_VIDEO_PROGRESS)
+            seconds = video.video_seconds(file.path)
+        except (HOIError, MissingLibraryError) as error:
+            return summary.add_problem(str(error))
+        progress = tqdm(desc=printable(file.name), total=seconds, **_VIDEO_PROGRESS)
 
         def frames() -> Iterator[video.Frame]:
-            # Stopping here, and not further down, lets the frames in flight reach the files.
+            # Catching the error here lets the frames that are already in the model reach the files.
             try:
-                for frame in video.read_video(source.path, fps=self._options.fps):
+                for frame in video.read_video(file.path, fps=self._options.fps):
                     progress.update(min(frame.time, seconds or math.inf) - progress.n)
                     summary.counts["frame"] += 1
                     yield frame
             except HOIError as error:
                 summary.add_problem(str(error))
 
-        results = video.predict_video(predictor, frames(), batch_size=self._options.batch_size)
-        with progress, self._output.all_or_nothing():
-            for event in video.save_video(
-                ((frame, record.replace(file_name=source.name)) for frame, record in results),
-                predictions=self._output.predictions,
-                events=self._output.events,
-                overlay=self._overlay_path(source.name, ".mp4"),
-            ):
-                summary.add_event(event)
+        found = video.predict_video(predictor, frames(), batch_size=self._options.batch_size)
+        results = ((frame, record.replace(file_name=file.name)) for frame, record in found)
+        with progress, naming(self._output.path):
+            if not (first := list(islice(results, 1))):
+                return
+            self._output.begin()
+            with self._output.all_or_nothing():
+                for event in video.save_video(
+                    chain(first, results),
+                    predictions=self._output.predictions,
+                    events=self._output.events,
+                    overlay=self._overlay_path(file.name),
+                ):
+                    summary.add_event(event)
         summary.counts["video"] += 1
 
 
-def _gathered(own: Iterator["Outcome"], total: int) -> Iterator["Outcome"]:
-    """Every process's outcomes, dealt back into one order. Empty but for the first process."""
-    from detectron2.utils import comm
-
-    for _ in range(0, total, _PHOTOS_PER_EXCHANGE * comm.get_world_size()):
-        shares = comm.gather(list(islice(own, _PHOTOS_PER_EXCHANGE)))
-        yield from (outcome for outcome in chain(*zip_longest(*shares)) if outcome is not None)
+def _gathered(
+    own: Iterator[Outcome], total: int, processes: int, gather: Callable[[Any], list[Any]]
+) -> Iterator[Outcome]:
+    """Every process's outcomes, dealt back into the order of a single process."""
+    for _ in range(0, total, _PHOTOS_PER_EXCHANGE * processes):
+        shares = gather(list(islice(own, _PHOTOS_PER_EXCHANGE)))
+        yield from filter(None, chain(*zip_longest(*shares)))

@@ -1,35 +1,34 @@
-"""The folder that a run writes to. Earlier results are continued or replaced only on request."""
+"""The files of a prediction run. Earlier results are continued or replaced only on request."""
 
-import hashlib
 import json
 import os
-import shutil
-from collections.abc import Container, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from itertools import count
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any, Self
 
 import msgspec
 
 from hoi_d2.errors import HOIError
-from hoi_d2.files import atomic_path, locked_folder
+from hoi_d2.files import write_atomically
+from hoi_d2.inference.output_folder import OutputFolder
 
+PREDICTIONS, EVENTS, OVERLAYS = "predictions.jsonl", "events.csv", "overlays"
 _DEFAULT = "output/predict"
 _STATE = ".predict.json"
-_OVERLAYS = "overlays"
-_LONGEST_FILE_NAME = 255
 
 
 class _Line(msgspec.Struct):
     file_name: str
 
 
-def is_overlay_folder(folder: Path) -> bool:
-    return folder.name == _OVERLAYS and (folder.parent / _STATE).exists()
+def is_overlay_folder(path: Path) -> bool:
+    """Whether this folder holds the overlays of a run."""
+    return path.name == OVERLAYS and (path.parent / _STATE).exists()
 
 
-class OutputFolder:
+class PredictionFolder(OutputFolder):
     """
     Args:
         settings: all that the results depend on, as JSON values. A resumed run must match them.
@@ -38,12 +37,22 @@ class OutputFolder:
     def __init__(
         self, path: Path, settings: dict[str, Any], *, resume: bool, overwrite: bool
     ) -> None:
-        self.path = path
-        self.predictions = path / "predictions.jsonl"
-        self.events = path / "events.csv"
-        self.overlays = path / _OVERLAYS
-        self._state = path / _STATE
+        self.predictions, self.events, self._state = (
+            path / PREDICTIONS,
+            path / EVENTS,
+            path / _STATE,
+        )
         self._settings, self._resume, self._overwrite = settings, resume, overwrite
+        super().__init__(path, "predict", self._files_of_release_one())
+
+    def _files_of_release_one(self) -> Iterator[str]:
+        if self._state.exists():
+            yield from (PREDICTIONS, EVENTS)
+            with suppress(OSError, HOIError):
+                for name in self._done():
+                    is_kept = name.lower().endswith((".jpg", ".mp4"))
+                    ends = [""] if is_kept else [".jpg", ".mp4"]
+                    yield from (f"{OVERLAYS}/{name}{end}" for end in ends)
 
     @classmethod
     def choose(
@@ -59,23 +68,19 @@ class OutputFolder:
         for number in count(1):
             path = Path(_DEFAULT if number == 1 else f"{_DEFAULT}-{number}")
             folder = cls(path, settings, resume=resume, overwrite=overwrite)
-            if not folder._results():
+            if not any(path.glob("[!.]*")):
                 break
             if folder._state.exists() and folder._saved()[0].get("INPUT") == settings["INPUT"]:
                 used.append(folder)
         return used[-1] if used and (resume or overwrite) else folder
 
-    def check(self, inputs: Iterable[Path] = ()) -> None:
-        """Raise unless the run may write here. Changes nothing."""
-        ours = [path.resolve() for path in (self.predictions, self.events, self.overlays)]
-        for path in inputs:
-            if any(path.resolve().is_relative_to(target) for target in ours):
-                raise HOIError(f"The run would write over its input {path}. Change --output.")
-        if not (results := self._results()):
-            return
-        if not self._state.exists():
-            raise HOIError(f"{results[0]} exists, and predict did not write it. Change --output.")
-        if self._resume:
+    def plan(self, overlays: Iterable[str], inputs: Iterable[str | Path]) -> None:
+        """Raise unless the run may write these overlays and its other files. Changes nothing."""
+        self._names = [PREDICTIONS, EVENTS, *overlays]
+        self.check(self._names, inputs, resume=self._resume)
+        self._inputs = inputs
+        self._is_continued = self._resume and self._has_results()
+        if self._is_continued:
             earlier, _ = self._saved()
             for key, value in self._settings.items():
                 if earlier.get(key) != value:
@@ -83,76 +88,68 @@ class OutputFolder:
                         f"Cannot resume {self.path}: its {key} was {earlier.get(key)}, and is now "
                         f"{value}. Repeat the earlier command, or change --output."
                     )
-        elif not self._overwrite:
+        elif self._has_results() and not self._overwrite:
             raise HOIError(
                 f"{self.path} holds the results of an earlier run. Add --resume to continue it "
                 "or --overwrite to replace it, or change --output."
             )
 
+    def _has_results(self) -> bool:
+        return any(_size(self.path / name) for name in self.listed_files())
+
     @contextmanager
     def opened(self) -> Iterator[set[str]]:
         """Take the folder for this run, and yield the names that are done already."""
-        with locked_folder(self.path, ".predict.lock"):
-            self.check()
-            if self._resume and self._results():
-                done = self._recover()
-            else:
-                done = set()
-                self.predictions.unlink(missing_ok=True)
-                self.events.unlink(missing_ok=True)
-                if self.overlays.exists():
-                    shutil.rmtree(self.overlays)
-            self._save(unfinished={})
-            self.predictions.touch()
-            yield done
+        with self.locked():
+            self.plan(self._names[2:], self._inputs)
+            self._has_begun = False
+            if self._is_continued:
+                unfinished = self._saved()[1]
+                for path in self.predictions, self.events:
+                    if unfinished.get(path.name, _size(path)) < _size(path):
+                        os.truncate(path, unfinished[path.name])
+            if self._is_continued or not self._has_results():
+                self.begin()
+            yield self._done(mend=True) if self._is_continued else set()
+
+    def begin(self) -> None:
+        """Call this before writing. An earlier run's files go only now that there is a result."""
+        if self._has_begun:
+            return
+        self._has_begun = True
+        if not self._is_continued:
+            inputs = {Path(path).resolve() for path in self._inputs}
+            self.remove(n for n in self.own_files() if (self.path / n).resolve() not in inputs)
+        self.claim(self._names)
+        self._save(unfinished={})
+        self.predictions.touch()
 
     @contextmanager
     def all_or_nothing(self) -> Iterator[None]:
         """If the block does not finish, a resumed run drops what it appended."""
-        files = self.predictions, self.events
-        self._save(unfinished={path.name: _size(path) for path in files})
+        self._save(unfinished={path.name: _size(path) for path in (self.predictions, self.events)})
         yield
         self._save(unfinished={})
 
-    def overlay_path(self, name: str, suffix: str, names: Container[str]) -> Path:
-        """a.jpg stays a.jpg, and a.png becomes a.png.jpg, unless that is one of all the `names`."""
-        path = PurePosixPath(name)
-        if path.suffix.lower() != suffix:
-            path = PurePosixPath(name + suffix)
-            if str(path) in names or len(path.name.encode()) > _LONGEST_FILE_NAME:
-                digest = hashlib.sha256(name.encode()).hexdigest()[:12]
-                path = path.with_name(f"{path.name[:50]}-{digest}{suffix}")
-        return self.overlays / path
-
-    def _results(self) -> list[Path]:
-        found = [path for path in (self.predictions, self.events) if _size(path)]
-        if self.overlays.exists() and any(self.overlays.iterdir()):
-            found.append(self.overlays)
-        return found
-
     def _save(self, unfinished: dict[str, int]) -> None:
-        with atomic_path(self._state) as path:
-            state = {"settings": self._settings, "unfinished": unfinished}
-            path.write_text(json.dumps(state, indent=2))
+        state = {"settings": self._settings, "unfinished": unfinished}
+        write_atomically(self._state, json.dumps(state, indent=2))
 
     def _saved(self) -> tuple[dict[str, Any], dict[str, int]]:
         try:
             state = json.loads(self._state.read_bytes())
             return dict(state["settings"]), dict(state["unfinished"])
-        except (ValueError, KeyError, TypeError):
+        except (ValueError, KeyError, TypeError, FileNotFoundError):
             raise HOIError(f"{self._state} is damaged. Start again in another --output.") from None
 
-    def _recover(self) -> set[str]:
-        _, unfinished = self._saved()
-        for path in self.predictions, self.events:
-            if unfinished.get(path.name, _size(path)) < _size(path):
-                os.truncate(path, unfinished[path.name])
+    def _done(self, mend: bool = False) -> set[str]:
+        """The names that have a whole line. `mend` removes half a line from the end."""
         done = set()
-        with self.predictions.open("ab+") as lines:
-            lines.seek(0)
+        with self.predictions.open("rb") as lines:
             for number, line in enumerate(lines, 1):
                 if not line.endswith(b"\n"):
-                    lines.truncate(lines.tell() - len(line))
+                    if mend:
+                        os.truncate(self.predictions, lines.tell() - len(line))
                     break
                 try:
                     done.add(msgspec.json.decode(line, type=_Line).file_name)

@@ -3,12 +3,13 @@
 import sys
 import time
 from collections import Counter
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 from tqdm import tqdm
 
-from hoi_d2.predict.output import OutputFolder
+from hoi_d2.predict.output import EVENTS, OVERLAYS, PREDICTIONS
 from hoi_d2.structures import HOIRecord
 from hoi_d2.vis.wording import counted, describe, is_interaction, printable
 
@@ -50,7 +51,7 @@ class Summary:
         if len(self._examples) < _LISTED:
             self._examples.append(f"{score:6.0%}  {phrase}{detail}")
 
-    def text(self, output: OutputFolder, threshold: float) -> str:
+    def text(self, folder: Path, threshold: float) -> str:
         counts, lines = self.counts, []
         if counts["photo"]:
             lines.append(f"{self._counted('photo')}: {self._counted('interaction')}")
@@ -71,8 +72,9 @@ class Summary:
         lines += self.notes
         if counts["problem"]:
             lines.append(f"{self._counted('problem')} with the input, named above.")
-        results = output.predictions, output.events, output.overlays
-        lines.append("Results: " + ", ".join(str(path) for path in results if path.exists()))
+        results = folder / PREDICTIONS, folder / EVENTS, folder / OVERLAYS
+        if counts["photo"] or counts["video"] or not counts["problem"]:
+            lines.append("Results: " + ", ".join(str(path) for path in results if path.exists()))
         return "\n".join(map(printable, lines))
 
     def _counted(self, noun: str) -> str:

@@ -9,8 +9,8 @@ sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
 
 import openvino  # noqa: E402
 
-# A loader's worker that collected a discarded network would wait for ever on threads that only
-# its parent has.
+# A forked loader worker must not garbage-collect an OpenVINO network: the destructor would wait
+# for ever on threads that exist only in the parent.
 os.register_at_fork(after_in_child=gc.freeze)
 
 __all__ = ["openvino"]

@@ -1,7 +1,7 @@
 """
 Static int8 quantisation from recorded activation ranges.
 
-Layers are marked with PyTorch's fake-quantise operators, which OpenVINO turns into integer
+Layers are marked with quantise and dequantise operators, which OpenVINO turns into integer
 kernels. Ranges are filed under a digest of each layer's weights, so they can never be applied to
 another layer, however a library renames its modules.
 """
@@ -10,13 +10,15 @@ import hashlib
 from collections.abc import Iterable
 
 import torch
+import torch.ao.quantization.fx._decomposed  # It registers the operators in `_OPS`.
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 Layer = nn.Conv2d | nn.Linear
+_OPS = torch.ops.quantized_decomposed
 
 # Raise this with any change to the arithmetic below: it keys the caches.
-RECIPE_VERSION = 2
+RECIPE_VERSION = 3
 # Without VNNI, sums of two products saturate at 16 bits. Seven-bit weights cannot reach that.
 WEIGHT_LIMIT = 63
 # How much of the spread between input channels moves into the weights (SmoothQuant's alpha).
@@ -30,7 +32,7 @@ def layer_key(layer: Layer) -> str:
 
 
 def _layers(network: nn.Module) -> list[Layer]:
-    # The convolution on the pixels is cheap too, and its errors reach everything.
+    # The first convolution stays in float32: it is cheap, and its errors would reach every layer.
     return [
         layer
         for layer in network.modules()
@@ -64,7 +66,7 @@ def record_ranges(network: nn.Module, images: Iterable[Tensor]) -> dict[str, Ten
 
 
 def _smoothing_scale(layer: nn.Linear, statistics: Tensor) -> Tensor:
-    """A transformer's channels differ widely in reach but share one grid, so level them."""
+    """A transformer's channels differ widely in range but share one scale, so even them out."""
     reach = statistics[:2].abs().amax(0)
     reach = reach.clamp(min=reach.median().item() / 10 + 1e-6)
     weights = layer.weight.abs()
@@ -73,7 +75,7 @@ def _smoothing_scale(layer: nn.Linear, statistics: Tensor) -> Tensor:
 
 
 class QuantizedForward:
-    """Stands in for a layer's `forward`."""
+    """Replaces a layer's `forward`."""
 
     def __init__(self, layer: Layer, statistics: Tensor) -> None:
         self.layer = layer
@@ -102,15 +104,13 @@ class QuantizedForward:
         return outputs.reshape(*inputs.shape[:-1], self.layer.out_features)
 
     def round_inputs(self, inputs: Tensor) -> Tensor:
-        return torch.fake_quantize_per_tensor_affine(inputs, self.step, self.zero_point, 0, 255)
+        grid = self.step, self.zero_point, 0, 255, torch.uint8
+        return _OPS.dequantize_per_tensor(_OPS.quantize_per_tensor(inputs, *grid), *grid)
 
     def _marked(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
-        return (
-            self.round_inputs(inputs),
-            torch.fake_quantize_per_channel_affine(
-                self.weight, self.weight_steps, self.weight_zeros, 0, -127, 127
-            ),
-        )
+        grid = self.weight_steps, self.weight_zeros, 0, -127, 127, torch.int8
+        weight = _OPS.dequantize_per_channel(_OPS.quantize_per_channel(self.weight, *grid), *grid)
+        return self.round_inputs(inputs), weight
 
 
 def quantize(network: nn.Module, ranges: dict[str, Tensor]) -> None:
@@ -120,7 +120,7 @@ def quantize(network: nn.Module, ranges: dict[str, Tensor]) -> None:
     for layer in _layers(network):
         if (statistics := ranges.get(layer_key(layer))) is not None:
             layer.forward = QuantizedForward(layer, statistics.float())  # type: ignore[assignment]
-    # With its shortcut rounded too, a block takes bytes, and no float32 map lies between blocks.
+    # Rounding the shortcut too lets OpenVINO pass bytes, not float32, from block to block.
     for block in network.modules():
         if isinstance(block, Bottleneck) and isinstance(block.conv1.forward, QuantizedForward):
             block.register_forward_pre_hook(

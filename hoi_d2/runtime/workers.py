@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator, Iterable
 
 import torch
 
-from hoi_d2.streams import Item, Result, ordered_map
+from hoi_d2.streams import ordered_map
 
 WORKERS = 2
 GPU_BATCH_SIZE = 16
@@ -29,9 +29,9 @@ def workers_running() -> int:
     return getattr(_this_thread, "workers", 1)
 
 
-def side_by_side(
+def side_by_side[Item, Result](
     function: Callable[[Item], Result], batches: Iterable[Item], workers: int
-) -> Generator[Result, None, None]:
+) -> Generator[Result]:
     """
     An `ordered_map` whose workers divide PyTorch's threads among them. That is faster than giving
     each all the cores, since no thread waits for another at the end of a layer.

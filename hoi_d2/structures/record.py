@@ -55,7 +55,8 @@ class HOIRecord:
         classes: (N,) indices of `vocabulary.objects`.
         box_scores: (N,) detection scores.
         tracks: (N,) identities across the frames of a video.
-        unlabelled: (N,) people whose actions nobody annotated; they are no negatives.
+        unlabelled: (N,) people whose actions, and objects whose uses, nobody annotated. Their
+            pairs are not negatives.
         subjects, objects: (T,) box rows. An object may be `NO_OBJECT`.
         actions: (T,) indices of `vocabulary.actions`.
         scores: (T,) interaction scores.
@@ -163,6 +164,8 @@ class HOIRecord:
         """The same record for the photo stretched to another size."""
         if self.width is None or self.height is None:
             raise self._error("the photo's size is not known")
+        if (width, height) == (self.width, self.height):
+            return self
         scale = np.array([width / self.width, height / self.height] * 2)
         return replace(self, boxes=self.boxes * scale, width=width, height=height)
 

@@ -1,10 +1,12 @@
 """The names that a data set or a model uses, and which of them go together."""
 
 import unicodedata
+import zlib
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
 from hoi_d2.errors import HOIError
@@ -64,6 +66,18 @@ class Vocabulary:
     def __hash__(self) -> int:
         return self._hash
 
+    def __reduce__(self) -> tuple[object, ...]:
+        # Detectron2 pickles each photo's dict on its own, and each has a record that refers to this.
+        return _unpacked, (self._packed,)
+
+    @cached_property
+    def _packed(self) -> bytes:
+        return zlib.compress(self.to_json())
+
+    def to_json(self) -> bytes:
+        fields = {name: getattr(self, name) for name in ("objects", "actions", "combinations")}
+        return msgspec.json.encode(fields, enc_hook=int)
+
     @cached_property
     def _hash(self) -> int:
         # Per-image code looks tables up by vocabulary. Numbers hash alike in every process.
@@ -112,3 +126,8 @@ class Vocabulary:
     def valid(self) -> np.ndarray:
         """(actions, objects + 1) mask of the combinations that can occur."""
         return self.combination_ids >= 0
+
+
+@lru_cache(maxsize=16)
+def _unpacked(packed: bytes) -> Vocabulary:
+    return msgspec.json.decode(zlib.decompress(packed), type=Vocabulary)

@@ -1,11 +1,8 @@
 """Interactions over time: frames in; tracks, steady scores and events out."""
 
-from importlib.util import find_spec
+from hoi_d2.environment import require_extra
 
-from hoi_d2.errors import HOIError
-
-if not (find_spec("av") and find_spec("trackers")):
-    raise HOIError('Video needs PyAV and a tracker. In the checkout, run: pip install ".[video]"')
+require_extra("video", "av", "trackers")
 
 from hoi_d2.video.events import Event, find_events
 from hoi_d2.video.frames import Frame

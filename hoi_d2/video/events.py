@@ -46,12 +46,26 @@ class _Ongoing:
 
 def find_events(records: Iterable[HOIRecord], *, max_gap: float = 0.5) -> Iterator[Event]:
     """
-    Join the tracked records of one video into events, and yield each once it is over.
+    Join the tracked records of one video into events, and yield each once it is over. If an
+    error or Ctrl-C ends the records, the open events come out before it is raised again.
 
     Args:
         max_gap: an interaction may go unseen for this many seconds, and always for one frame.
     """
     ongoing: dict[Identity, _Ongoing] = {}
+    stop = None
+    try:
+        yield from _ended_events(records, ongoing, max_gap)
+    except (Exception, KeyboardInterrupt) as error:
+        stop = error
+    yield from (state.finished() for state in ongoing.values() if state.sightings)
+    if stop:
+        raise stop
+
+
+def _ended_events(
+    records: Iterable[HOIRecord], ongoing: dict[Identity, _Ongoing], max_gap: float
+) -> Iterator[Event]:
     last_time = None
     for position, record in enumerate(records):
         if record.time is None or record.frame is None or (len(record) and record.tracks is None):
@@ -73,10 +87,9 @@ def find_events(records: Iterable[HOIRecord], *, max_gap: float = 0.5) -> Iterat
             state.last_seen = position
             state.sightings += 1
             state.total_score += score
-            # A guess that the next frame, if there is one, corrects.
+            # This is an estimate. The next frame's time, if there is one, replaces it.
             state.event.end = last_time + interval
             state.event.last_frame = record.frame or 0
-    yield from (state.finished() for state in ongoing.values())
 
 
 def _begin(record: HOIRecord, identity: Identity) -> Event:

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING
 from hoi_d2.data.images import ImageLike, as_rgb
 from hoi_d2.errors import HOIError
 from hoi_d2.files import PathLike
-from hoi_d2.streams import fork
 from hoi_d2.video.cuts import number_shots
 from hoi_d2.video.frames import Frame, Result
 from hoi_d2.video.reading import read_video
@@ -49,7 +48,10 @@ def predict_video(
     if isinstance(frames, str | os.PathLike):
         name, frames = Path(frames).name, read_video(frames)
     results = detect(predictor, _as_frames(frames, frame_rate), threshold, batch_size)
-    return ((frame, record.replace(file_name=name)) for frame, record in follow(results, threshold))
+    return (
+        (frame, record.replace(file_name=name))
+        for frame, record in track_and_smooth(results, threshold)
+    )
 
 
 def detect(
@@ -58,15 +60,14 @@ def detect(
     threshold: float,
     batch_size: int | None = None,
 ) -> Iterator[Result]:
-    """The model's part: what `follow` needs for this threshold or a higher one."""
-    to_model, to_caller = fork(frames, 2)
-    images = (frame.pixels for frame in to_model)
-    records = predictor.stream(images, threshold=threshold * _WEAK_SHARE, batch_size=batch_size)
-    for record, frame in zip(records, to_caller, strict=True):
+    """The model's part: what `track_and_smooth` needs for this threshold or a higher one."""
+    items = ((frame, frame.pixels, None) for frame in frames)
+    threshold *= _WEAK_SHARE
+    for frame, record in predictor.stream_tagged(items, threshold=threshold, batch_size=batch_size):
         yield frame, record.replace(frame=frame.number, time=frame.time)
 
 
-def follow(results: Iterable[Result], threshold: float) -> Iterator[Result]:
+def track_and_smooth(results: Iterable[Result], threshold: float) -> Iterator[Result]:
     """The part without the model: track, smooth, and keep what reaches the threshold."""
     ids = count(1)
     for _, shot in groupby(number_shots(results), key=itemgetter(0)):

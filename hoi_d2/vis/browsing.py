@@ -1,7 +1,7 @@
 """Choosing photos of an annotation file, and drawing their records into a folder."""
 
 from fnmatch import fnmatch
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from hoi_d2.data.images import read_photo
 from hoi_d2.files import atomic_path
@@ -17,18 +17,6 @@ def matches(record: HOIRecord, verb: str | None, thing: str | None, pattern: str
         and (verb is None or name_key(verb) in verbs)
         and (thing is None or vocabulary.find_object(thing) in record.classes.tolist())
     )
-
-
-def picture_paths(output: Path, names: list[str]) -> list[Path]:
-    """A JPEG of its own for each name, inside `output` whatever the name is."""
-    paths: dict[Path, None] = {}
-    for name in names:
-        parts = [part for part in PurePosixPath(name).parts if part.strip("/.")] or ["photo"]
-        path = output.joinpath(*parts).with_suffix(".jpg")
-        while path in paths:
-            path = path.with_stem(f"{path.stem}-{len(paths)}")
-        paths[path] = None
-    return list(paths)
 
 
 def save_picture(path: Path, photo: Path, record: HOIRecord, exif: bool) -> None:

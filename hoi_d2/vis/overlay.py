@@ -1,6 +1,7 @@
 """A record drawn on its photo. Needs no torch, and is quick enough for video."""
 
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 from PIL import Image
@@ -61,11 +62,10 @@ def draw_overlay(
     return Canvas(image, record).draw(links, bystanders.tolist())
 
 
-def save_jpeg(path: Path, pixels: np.ndarray) -> None:
+def save_jpeg(path: Path | BinaryIO, pixels: np.ndarray) -> None:
     """Write a drawn (H, W, 3) uint8 RGB picture."""
     image = Image.fromarray(pixels)
     if max(image.size) > _LONGEST_JPEG_SIDE:
         image = image.resize(fitted_size(*image.size, _LONGEST_JPEG_SIDE))
-    path.parent.mkdir(parents=True, exist_ok=True)
     # Subsampled colour would smear the thin lines.
     image.save(path, "JPEG", quality=90, subsampling=0)

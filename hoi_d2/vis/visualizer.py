@@ -6,16 +6,17 @@ from typing import Any
 import cv2
 import numpy as np
 from detectron2.data import Metadata
+from detectron2.structures import Instances
 from detectron2.utils.visualizer import ColorMode, VisImage, Visualizer
 
 from hoi_d2.data.images import ImageLike, as_rgb
-from hoi_d2.errors import HOIError
 from hoi_d2.structures import HOIRecord
+from hoi_d2.structures.interactions import to_record
 from hoi_d2.vis.attention import draw_attention_map, draw_graph_attention
 from hoi_d2.vis.overlay import draw_overlay
 
-Result = HOIRecord | Mapping[str, Any]
-"""A record, or one photo's output of the model, as `DefaultPredictor` returns it."""
+Result = HOIRecord | Instances | Mapping[str, Any]
+"""A record, `Instances` with interactions, or a model's output dict, as `DefaultPredictor` returns it."""
 
 
 class HOIVisualizer(Visualizer):
@@ -42,25 +43,18 @@ class HOIVisualizer(Visualizer):
 
     def draw_hoi(self, result: Result, threshold: float = 0.0, **options: Any) -> VisImage:
         """Draw what scores at least `threshold`. The options are those of `draw_overlay`."""
-        return self._draw(draw_overlay, _record(result).above(threshold), **options)
+        return self._draw(draw_overlay, to_record(result).above(threshold), **options)
 
     def draw_graph_attention(self, result: Result, person: int | None = None) -> VisImage:
         """Draw the graph attention of the person in one box row, or of everybody."""
-        return self._draw(draw_graph_attention, _record(result), person=person)
+        return self._draw(draw_graph_attention, to_record(result), person=person)
 
     def draw_attention_map(self, result: Result, person: int) -> VisImage:
         """Draw where in the photo the encoder of the person in one box row looked."""
-        return self._draw(draw_attention_map, _record(result), person=person)
+        return self._draw(draw_attention_map, to_record(result), person=person)
 
     def _draw(self, view: Callable[..., np.ndarray], record: HOIRecord, **options: Any) -> VisImage:
         record = record.replace(width=self.output.width, height=self.output.height)
         self._pixels = view(self._pixels, record.resized(*self._pixels.shape[1::-1]), **options)
         self.output.reset_image(self._pixels)
         return self.output
-
-
-def _record(result: Result) -> HOIRecord:
-    record = result.get("hoi") if isinstance(result, Mapping) else result
-    if not isinstance(record, HOIRecord):
-        raise HOIError("Pass the HOIRecord, or the model's output dict, of one photo.")
-    return record

@@ -2,7 +2,7 @@
 VERSION: 2
 MODEL:
   HOI:
-    NEW_PARTS: [box_source.roi_heads.box_predictor, roi_heads.graph_network]
+    NEW_PARTS: [roi_heads.box_predictor, roi_heads.graph_network]
 DATASETS:
   BOXES_ONLY: []
   TRAIN_REPEATS: []

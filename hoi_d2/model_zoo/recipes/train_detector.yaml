@@ -10,7 +10,8 @@ MODEL:
   ROI_BOX_HEAD: {NAME: FastRCNNConvFCHead, NUM_FC: 2, FC_DIM: 512, POOLER_RESOLUTION: 5}
   HOI:
     FREEZE_DETECTOR: False
-    NEW_PARTS: [backbone, box_source, roi_heads.graph_network]
+    NEW_PARTS: [backbone, proposal_generator, roi_heads.box_head, roi_heads.box_predictor,
+      roi_heads.graph_network]
     BOXES: {NAME: FasterRCNN, APPEND_GROUND_TRUTH: True}
     SCORER: {BOX_SCORE_POWER: 1.0}
 INPUT:

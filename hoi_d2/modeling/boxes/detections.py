@@ -1,17 +1,21 @@
 """The padded box table of a batch, and the choice of boxes that enter the graph."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
+from detectron2.config import CfgNode
+from detectron2.structures import Boxes, Instances
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from hoi_d2.modeling.geometry import box_iou
-from hoi_d2.structures import HOIRecord
+from hoi_d2.structures import HOIRecord, Vocabulary
 
+MATCH_IOU = 0.5
 VOTING_IOU = 0.5
-VOTING_POWER = 4  # on the scores, so that doubtful boxes have little say
+VOTING_POWER = 4  # A box's weight is its score to this power, so doubtful boxes count for little.
 
 
 def stack_padded(arrays: Sequence[np.ndarray], dtype: type, fill: float = 0) -> Tensor:
@@ -30,7 +34,7 @@ class Detections:
     B images with K rows each.
 
     Attributes:
-        boxes: (B, K, 4) continuous x1, y1, x2, y2 in pixels of the original photos.
+        boxes: (B, K, 4) continuous x1, y1, x2, y2 in the pixels of `sizes`.
         classes, scores: (B, K).
         present: (B, K) False for rows that are padding or were rejected.
         sizes: (B, 2) width and height of the photos.
@@ -53,6 +57,39 @@ class Detections:
             classes >= 0,
             torch.tensor([[r.width, r.height] for r in records], dtype=torch.float32).to(device),
         )
+
+    @classmethod
+    def from_instances(cls, instances: Sequence[Instances]) -> "Detections":
+        """Instances without `scores` count as certain."""
+        classes = pad_sequence([found.pred_classes for found in instances], True, -1)
+        scores = [i.scores if i.has("scores") else i.pred_classes >= 0 for i in instances]
+        return cls(
+            pad_sequence([found.pred_boxes.tensor for found in instances], True),
+            classes.clamp(min=0),
+            pad_sequence([column.float() for column in scores], True),
+            classes >= 0,
+            torch.tensor([found.image_size[::-1] for found in instances])
+            .float()
+            .to(classes.device),
+        )
+
+    def to_instances(self) -> list[Instances]:
+        return [
+            Instances(
+                (int(height), int(width)),
+                pred_boxes=Boxes(self.boxes[image]),
+                pred_classes=self.classes[image],
+                scores=self.scores[image],
+            )[self.present[image]]
+            for image, (width, height) in enumerate(self.sizes.tolist())
+        ]
+
+    def with_missed(self, truth: "Detections") -> "Detections":
+        """Add the rows of `truth` that no row here matches, so that nothing has two nodes."""
+        overlaps = box_iou(truth.boxes[:, :, None], self.boxes[:, None]) >= MATCH_IOU
+        matched = overlaps & (truth.classes[:, :, None] == self.classes[:, None])
+        found = (matched & self.present[:, None]).any(dim=2)
+        return self.joined(replace(truth, present=truth.present & ~found))
 
     def joined(self, other: "Detections") -> "Detections":
         """The rows of both tables, for the same images."""
@@ -85,11 +122,17 @@ class BoxSelector:
     """
 
     person: int
-    score_threshold: float
-    nms_threshold: float
-    max_people: int
-    max_objects: int
+    score_threshold: float = 0.2
+    nms_threshold: float = 0.5
+    max_people: int = 15
+    max_objects: int = 15
     voting: bool = False
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode, vocabulary: Vocabulary) -> "BoxSelector":
+        boxes = cfg.MODEL.HOI.BOXES
+        limits = boxes.SCORE_THRESH, boxes.NMS_THRESH, boxes.MAX_PEOPLE, boxes.MAX_OBJECTS
+        return cls(vocabulary.person, *limits, voting=boxes.VOTING)
 
     def __call__(self, detections: Detections) -> Detections:
         table = detections.reordered(detections.scores.argsort(dim=1, descending=True))
@@ -104,7 +147,8 @@ class BoxSelector:
             weights = voters * (table.scores**VOTING_POWER + 1e-12)[:, None]
             votes = (weights[..., None] * table.boxes[:, None]).sum(dim=2)
             limits = torch.cat([table.sizes, table.sizes], dim=1)[:, None]
-            table.boxes = (votes / weights.sum(dim=2, keepdim=True)).minimum(limits)  # rounding
+            # Rounding can push a mean just outside the photo.
+            table.boxes = (votes / weights.sum(dim=2, keepdim=True)).minimum(limits)
         beats = ((overlaps > self.nms_threshold) & (rank[:, None] < rank)).float()
         # Cluster-NMS: a fixed number of rounds needs no host synchronisation. It equals greedy
         # NMS unless a chain of more boxes than rounds each suppress the next.

@@ -1,13 +1,47 @@
-"""From a scored batch to one record for each photo."""
+"""From a scored graph to interactions. The predictor and the ONNX export both decode here."""
+
+from dataclasses import dataclass
 
 import numpy as np
 from torch import Tensor
 from torch.nn import functional as F
 
 from hoi_d2.modeling.boxes.detections import Detections
+from hoi_d2.modeling.graph import Graph
 from hoi_d2.modeling.head.feature_maps import FeatureMaps
-from hoi_d2.modeling.roi_heads import ScoredGraph
 from hoi_d2.structures import NO_OBJECT, Attention, HOIRecord, Vocabulary
+
+BOX_COLUMNS = "boxes", "classes", "box_scores"
+INTERACTION_COLUMNS = "subjects", "objects", "actions", "scores"
+
+
+@dataclass
+class ScoredGraph:
+    """
+    Attributes:
+        scores: (E, A) probabilities. Zero marks what is impossible or was pruned.
+        attention, human_maps: as in `GraphState`.
+    """
+
+    graph: Graph
+    scores: Tensor
+    attention: Tensor | None
+    human_maps: Tensor | None
+
+
+def decode(table: Detections, scored: ScoredGraph) -> tuple[list[Tensor], list[Tensor]]:
+    """
+    The whole batch's `BOX_COLUMNS` and `INTERACTION_COLUMNS`, each followed by the image of each
+    row. Interactions come by falling score. The present rows of `table` must come first.
+    """
+    images, rows = table.present.nonzero().unbind(1)
+    boxes = [column[images, rows] for column in (table.boxes, table.classes, table.scores)]
+    edges, actions = (scored.scores > 0).nonzero().unbind(1)
+    scores, order = scored.scores[edges, actions].sort(descending=True)
+    edges, humans, objects = edges[order], scored.graph.pair_humans, scored.graph.pair_objects
+    object_rows = objects.row.masked_fill(objects.classes == NO_OBJECT, NO_OBJECT)
+    interactions = [humans.row[edges], object_rows[edges], actions[order], scores]
+    return [*boxes, images], [*interactions, humans.image[edges]]
 
 
 def _array(tensor: Tensor) -> np.ndarray:
@@ -15,40 +49,23 @@ def _array(tensor: Tensor) -> np.ndarray:
 
 
 def to_records(
-    detections: Detections,
+    table: Detections,
     scored: ScoredGraph,
     vocabulary: Vocabulary,
     maps: FeatureMaps | None,
     with_attention: bool,
 ) -> list[HOIRecord]:
-    """
-    Interactions come by falling score. The present rows of `detections` must come first.
-    Each tensor leaves the device once for the whole batch.
-    """
-    graph = scored.graph
-    boxes, classes, box_scores, present, sizes = map(_array, vars(detections).values())
-    scores, subjects = _array(scored.scores), _array(graph.pair_humans.row)
-    objects = _array(graph.pair_objects.row.where(graph.pair_objects.classes >= 0, NO_OBJECT))
-    bounds = np.searchsorted(_array(graph.pair_humans.image), np.arange(len(boxes) + 1))
-
+    """Each tensor leaves the device once for the whole batch."""
+    parts = [list(map(_array, columns)) for columns in decode(table, scored)]
     records = []
-    for image, count in enumerate(present.sum(axis=1)):
-        edges, actions = scores[bounds[image] : bounds[image + 1]].nonzero()
-        edges += bounds[image]
-        order = np.argsort(-scores[edges, actions], kind="stable")
-        edges, actions = edges[order], actions[order]
+    for image, (width, height) in enumerate(table.sizes.long().tolist()):
+        own = [column[images == image] for *columns, images in parts for column in columns]
         record = HOIRecord(
             vocabulary=vocabulary,
-            width=int(sizes[image, 0]),
-            height=int(sizes[image, 1]),
-            boxes=boxes[image, :count],
-            classes=classes[image, :count],
-            box_scores=box_scores[image, :count],
-            subjects=subjects[edges],
-            objects=objects[edges],
-            actions=actions,
-            scores=scores[edges, actions],
-            attention=_attention(scored, maps, image, count) if with_attention else None,
+            width=width,
+            height=height,
+            attention=_attention(scored, maps, image, len(own[0])) if with_attention else None,
+            **dict(zip(BOX_COLUMNS + INTERACTION_COLUMNS, own, strict=True)),
         )
         records.append(record)
     return records

@@ -31,7 +31,7 @@ class EdgeClassifier(nn.Module):
     """
     Args:
         interactiveness: multiply each verb by a probability that the pair interacts at all.
-        language_source: the SigLIP model that the features come from. Empty for no phrases.
+        language_repo: the SigLIP model that the features come from. Empty for no phrases.
 
     Attributes:
         phrases: (combinations, C) text embeddings. They are saved with the weights, so that
@@ -46,10 +46,10 @@ class EdgeClassifier(nn.Module):
 
     @configurable
     def __init__(
-        self, *, vocabulary: Vocabulary, inputs: Widths, interactiveness: bool, language_source: str
+        self, *, vocabulary: Vocabulary, inputs: Widths, interactiveness: bool, language_repo: str
     ) -> None:
         super().__init__()
-        self.vocabulary, self.language_source = vocabulary, language_source
+        self.vocabulary, self.language_repo = vocabulary, language_repo
         self.mix = PairMixer(inputs, inputs.edges)
         self.actions = nn.Linear(inputs.edges, len(vocabulary.actions))
         nn.init.constant_(self.actions.bias, -1.0)
@@ -59,7 +59,7 @@ class EdgeClassifier(nn.Module):
         self.register_buffer("combination_ids", ids, persistent=False)
         self.register_buffer("is_real", real_interactions(vocabulary), persistent=False)
 
-        self.regions = RegionEmbedder(language_source) if language_source else None
+        self.regions = RegionEmbedder(language_repo) if language_repo else None
         self.human_evidence = self.object_evidence = None
         if self.regions:
             shape = len(vocabulary.combinations), self.regions.width
@@ -76,7 +76,7 @@ class EdgeClassifier(nn.Module):
             "vocabulary": vocabulary,
             "inputs": inputs,
             "interactiveness": settings.INTERACTIVENESS,
-            "language_source": features.SOURCE if phrases else "",
+            "language_repo": features.SOURCE if phrases else "",
         }
 
     def forward(self, graph: Graph, state: GraphState, maps: FeatureMaps | None) -> ActionScores:
@@ -85,7 +85,7 @@ class EdgeClassifier(nn.Module):
         bias = gather_rows(self.combination_bias, combinations.flatten()).view_as(combinations)
         logits = self.actions(hidden).float() + bias
         if self.regions and maps is not None:
-            # Per node, not per edge, which keeps crowds cheap and scores no worse.
+            # One embedding for each node keeps crowds cheap. One for each edge scores no better.
             for evidence, nodes, ends in (
                 (self.human_evidence, graph.humans, graph.edge_human),
                 (self.object_evidence, graph.objects, graph.edge_object),
@@ -103,7 +103,7 @@ class EdgeClassifier(nn.Module):
         if self.regions and not self.phrases.any():
             combinations = self.vocabulary.combinations
             self.phrases.copy_(
-                embed_combinations(self.language_source, self.vocabulary, combinations)
+                embed_combinations(self.language_repo, self.vocabulary, combinations)
             )
 
     def inherit(self, weights: dict[str, Tensor], old: Vocabulary) -> dict[str, Tensor]:
@@ -127,7 +127,7 @@ class EdgeClassifier(nn.Module):
             phrases = weights["phrases"][sources].float()
             if unknown := (sources < 0).nonzero()[:, 0].tolist():
                 combinations = [new.combinations[index] for index in unknown]
-                phrases[unknown] = embed_combinations(self.language_source, new, combinations)
+                phrases[unknown] = embed_combinations(self.language_repo, new, combinations)
             inherited["phrases"] = phrases.half()
             likeness = BORROWING_SHARPNESS * phrases @ weights["phrases"].float().T
         # From the new combinations to the old ones, and from both to their actions.

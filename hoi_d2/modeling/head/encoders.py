@@ -7,7 +7,6 @@ from detectron2.config import CfgNode, configurable
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from hoi_d2.errors import HOIError
 from hoi_d2.modeling import geometry
 from hoi_d2.modeling.graph import Graph, GraphState, Nodes, Widths, gather_rows, segment_sum
 from hoi_d2.modeling.head.feature_maps import FeatureMaps, multiply_per_image
@@ -20,7 +19,7 @@ class SceneAttention(nn.Module):
 
     def __init__(self, channels: int, width: int) -> None:
         super().__init__()
-        self.project = nn.Linear(channels, width)  # a 1x1 convolution, for keys and values alike
+        self.project = nn.Linear(channels, width)  # This 1x1 convolution gives keys and values.
 
     def forward(self, queries: Tensor, humans: Nodes, maps: FeatureMaps) -> tuple[Tensor, Tensor]:
         """Gives the (H, width) context and the (H, h * w) attention."""
@@ -85,7 +84,7 @@ class AppearanceEncoder(nn.Module):
         pair_context: where the gated union goes: "object" (averaged over the object's people),
             "edge", "plain" (on the edge, without a gate) or "none".
         dropout: on the pooled features.
-        start_silent: begin with a gain of zero, so that the encoder can join a head that was
+        zero_init: begin with a gain of zero, so that the encoder can join a head that was
             trained from boxes alone without disturbing it.
     """
 
@@ -101,11 +100,9 @@ class AppearanceEncoder(nn.Module):
         gate_width: int = 512,
         pattern_size: int = 64,
         dropout: float = 0.0,
-        start_silent: bool = False,
+        zero_init: bool = False,
     ) -> None:
         super().__init__()
-        if pair_context not in ("object", "edge", "plain", "none"):
-            raise HOIError(f"PAIR_CONTEXT is {pair_context!r}, not object, edge, plain or none.")
         self.resolution, self.pair_context = resolution, pair_context
         self.human_appearance = nn.Linear(channels, width)
         self.object_appearance = nn.Linear(channels, width)
@@ -113,7 +110,7 @@ class AppearanceEncoder(nn.Module):
         gated = pair_context in ("object", "edge")
         self.union = GatedUnionContext(channels, width, gate_width, pattern_size) if gated else None
         self.dropout = nn.Dropout(dropout)
-        self.gain = nn.Parameter(torch.zeros(3)) if start_silent else None
+        self.gain = nn.Parameter(torch.zeros(3)) if zero_init else None
         self.widths = Widths(
             width * (1 + human_context),
             width * (1 + (pair_context == "object")),
@@ -122,8 +119,9 @@ class AppearanceEncoder(nn.Module):
 
     @classmethod
     def from_config(cls, cfg: CfgNode, vocabulary: Vocabulary, channels: int) -> dict[str, Any]:
-        settings = cfg.MODEL.HOI.APPEARANCE
-        return {"channels": channels} | {key.lower(): value for key, value in settings.items()}
+        settings = {key.lower(): value for key, value in cfg.MODEL.HOI.APPEARANCE.items()}
+        del settings["start_silent"]
+        return settings | {"channels": channels}
 
     def forward(self, graph: Graph, maps: FeatureMaps | None) -> GraphState:
         state = GraphState.zeros(graph, self.widths)

@@ -11,6 +11,13 @@ from hoi_d2.modeling.graph import Nodes
 from hoi_d2.modeling.stage import StageOutput
 
 
+def strided_output(feature_map: Tensor, size: Sequence[int], stride: int) -> StageOutput:
+    """Cut the batch padding off the (h, w, C) map of an image of `size` (height, width)."""
+    height, width = ((side + stride - 1) // stride for side in size)
+    extent = torch.stack([torch.as_tensor(size[1]), torch.as_tensor(size[0])]) / stride
+    return {"map": feature_map[:height, :width], "extent": extent}
+
+
 @dataclass
 class FeatureMaps:
     """
@@ -78,6 +85,6 @@ def multiply_per_image(rows: Tensor, nodes: Nodes, matrices: Tensor) -> Tensor:
     batch = matrices.shape[0]
     if batch == 1:
         return rows @ matrices[0]
-    # Padding to one batched product would make every image as dear as the most crowded.
+    # One padded product would make every image cost as much as the most crowded one.
     counts = torch.bincount(nodes.image, minlength=batch).tolist()
     return torch.cat([part @ m for part, m in zip(rows.split(counts), matrices, strict=True)])

@@ -37,7 +37,7 @@ def soft_margin(logits: Tensor, targets: Tensor, counted: Tensor) -> Tensor:
 class NodeSoftMargin(nn.Module):
     """The paper's loss. A node's target is the union of its pairs' actions."""
 
-    def __init__(self, cfg: CfgNode, vocabulary: Vocabulary) -> None:
+    def __init__(self, cfg: CfgNode | None = None, vocabulary: Vocabulary | None = None) -> None:
         super().__init__()
 
     def forward(
@@ -59,13 +59,13 @@ class NodeSoftMargin(nn.Module):
 class EdgeSoftMargin(nn.Module):
     """The paper's loss on pairs, for its ablation without a graph."""
 
-    def __init__(self, cfg: CfgNode, vocabulary: Vocabulary) -> None:
+    def __init__(self, cfg: CfgNode | None = None, vocabulary: Vocabulary | None = None) -> None:
         super().__init__()
 
     def forward(
         self, graph: Graph, state: GraphState, scores: ActionScores, labels: Labels
     ) -> dict[str, Tensor]:
-        assert scores.logits is not None, "EdgeSoftMargin needs a scorer that gives edge logits"
+        assert scores.logits is not None
         return {"loss_hoi": soft_margin(scores.logits, labels.actions, labels.annotated)}
 
 

@@ -1,4 +1,4 @@
-"""What SigLIP makes of a box."""
+"""SigLIP's embedding of a box, and action logits from it."""
 
 import torch
 from safetensors import safe_open
@@ -13,7 +13,7 @@ from hoi_d2.modeling.pretrained.hub import WEIGHTS_FILE, fetch, fetch_json
 _PREFIX = "vision_model.head."
 # Cosine similarities differ by hundredths, and logits by whole numbers.
 SIMILARITY_SCALE = 30.0
-COVERAGE_RESOLUTION = 16  # fine enough to touch every cell under a box
+COVERAGE_RESOLUTION = 16  # This is fine enough to touch every cell under a box.
 
 
 class RegionEmbedder(nn.Module):
@@ -22,11 +22,11 @@ class RegionEmbedder(nn.Module):
     straight from the weights file, because importing transformers takes seconds.
     """
 
-    def __init__(self, source: str) -> None:
+    def __init__(self, repo: str) -> None:
         super().__init__()
-        config = fetch_json(source, "config.json")
+        config = fetch_json(repo, "config.json")
         self.num_heads = config["vision_config"].get("num_attention_heads", 12)
-        with safe_open(fetch(source, WEIGHTS_FILE), "pt") as file:
+        with safe_open(fetch(repo, WEIGHTS_FILE), "pt") as file:
             for key in file.keys():  # noqa: SIM118
                 if key.startswith(_PREFIX):
                     name = key.removeprefix(_PREFIX).replace(".", "_")
@@ -77,6 +77,6 @@ class RegionEvidence(nn.Module):
         """From (N, C) and (K, C) unit vectors to (N, A) and (N, K) logits."""
         probes = self.action_probes + self.shared_probe
         by_action = self.standardize(embeddings) @ probes.T + self.bias
-        # Centred, or a phrase that is near to all photos would raise all its scores.
+        # Without centring, a phrase that is similar to all photos would score high on all of them.
         likeness = (embeddings - self.standardize.get_buffer("running_mean")) @ phrases.float().T
         return by_action, SIMILARITY_SCALE * self.phrase_weight * likeness

@@ -5,14 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from detectron2.structures import Instances
 from torch import Tensor
 
-from hoi_d2.modeling.boxes.detections import Detections, stack_padded
+from hoi_d2.errors import HOIError
+from hoi_d2.modeling.boxes.detections import MATCH_IOU, Detections, stack_padded
 from hoi_d2.modeling.geometry import box_iou
 from hoi_d2.modeling.graph import Graph, Nodes
 from hoi_d2.structures import NO_OBJECT, HOIRecord
-
-MATCH_IOU = 0.5
+from hoi_d2.structures.interactions import to_record
 
 
 @dataclass
@@ -29,6 +30,17 @@ class Labels:
     annotated: Tensor
     human_annotated: Tensor
     possible: Tensor
+
+
+def read_targets(targets: Sequence[Instances | None]) -> tuple[list[HOIRecord], np.ndarray]:
+    """The records in a batch's `Instances`, and the (B, A) actions that each annotates."""
+    fields = [None if t is None else t.get_fields().get("gt_interactions") for t in targets]
+    if any(field is None for field in fields):
+        raise HOIError(
+            "The training samples have no `gt_interactions`, which Detectron2's DatasetMapper does "
+            "not supply. Build the loader with `mapper=hoi_d2.HOIMapper(cfg, True)`."
+        )
+    return list(map(to_record, targets)), np.stack([field.known_actions for field in fields])
 
 
 def label_graph(
@@ -62,9 +74,18 @@ def label_graph(
     positive.scatter_add_(1, actions.clamp(min=0), hits.float())
 
     flags = [np.zeros(len(t.boxes)) if t.unlabelled is None else t.unlabelled for t in targets]
-    unlabelled = stack_padded(flags, np.bool_).to(device)[graph.humans.image]
-    on_box = human_matches[:, :-1]
-    human_annotated = ~(on_box & unlabelled).any(dim=1) | (on_box & ~unlabelled).any(dim=1)
+    unlabelled = stack_padded(flags, np.bool_).to(device)
+
+    def is_annotated(on_box: Tensor, nodes: Nodes) -> Tensor:
+        """False for a node that matches only boxes which are marked as unlabelled."""
+        on_box, marked = on_box[:, :-1], unlabelled[nodes.image]
+        return ~(on_box & marked).any(dim=1) | (on_box & ~marked).any(dim=1)
+
+    human_annotated = is_annotated(human_matches, graph.humans)
+    # On a person, the mark is about what they do, not about what others do to them.
+    object_annotated = is_annotated(object_matches, graph.objects)
+    object_annotated |= graph.objects.classes == targets[0].vocabulary.person
     annotated = torch.from_numpy(known_actions).to(device)[image]
     annotated = annotated & human_annotated[graph.edge_human, None]
+    annotated = annotated & (object_annotated[graph.edge_object, None] | (positive > 0))
     return Labels(positive.clamp(max=1), annotated, human_annotated, possible)

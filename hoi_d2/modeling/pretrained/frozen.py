@@ -2,9 +2,9 @@
 
 import hashlib
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import cache, cached_property
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 import torch
 from torch import Tensor, nn
@@ -14,18 +14,22 @@ from hoi_d2.files import file_digest
 from hoi_d2.modeling.pretrained.hub import fetch, fetch_json, weights_digest
 from hoi_d2.streams import group_by
 
-Loaded = TypeVar("Loaded")
 
+class Once[Loaded]:
+    """
+    `functools.cache`, except that a second thread waits for the first and loads no copy. A pickle
+    or a deep copy leaves out what was loaded.
+    """
 
-def once(load: Callable[..., Loaded]) -> Callable[..., Loaded]:
-    """`functools.cache`, except that a second thread waits for the first and loads no copy."""
-    lock, cached = threading.Lock(), cache(load)
+    def __init__(self, load: Callable[..., Loaded]) -> None:
+        self._load, self._lock, self._cached = load, threading.Lock(), cache(load)
 
-    def locked(*arguments: object) -> Loaded:
-        with lock:
-            return cached(*arguments)
+    def __call__(self, *arguments: Hashable) -> Loaded:
+        with self._lock:
+            return self._cached(*arguments)
 
-    return locked
+    def __reduce__(self) -> tuple[type, tuple[object]]:
+        return Once, (self._load,)
 
 
 def resize(image: Tensor, size: tuple[int, int]) -> Tensor:
@@ -47,34 +51,36 @@ class FrozenNetwork:
     """
     A pretrained network from RGB images (B, 3, H, W) in 0..255 to a tuple of tensors.
 
-    It is no `nn.Module`, so that it stays out of checkpoints and optimisers, and it loads on first
-    use, which never comes when a cache or a `runner` answers for it.
+    It is not an `nn.Module`, so it stays out of checkpoints and optimisers. The PyTorch module
+    loads on first use, and not at all if a cache or a `runner` supplies the outputs.
 
     Args:
-        source: a hub repository or a folder.
-        build: makes the module from `source`.
+        repo: a hub repository or a folder.
+        build: makes the module from `repo`.
         size: the (height, width) that images are stretched to. None leaves them as they are.
     """
 
     def __init__(
-        self, source: str, build: Callable[[str], nn.Module], size: tuple[int, int] | None
+        self, repo: str, build: Callable[[str], nn.Module], size: tuple[int, int] | None
     ) -> None:
-        self.source, self.build, self.size = source, build, size
+        self.repo, self.build, self.size = repo, build, size
         self.runner: Runner | None = None
-        self.module = once(self.load)
+        self.module = Once(self.load)
 
     def load(self) -> nn.Module:
         """A new copy of the module."""
-        return self.build(self.source).eval().requires_grad_(False)
+        # Building draws random numbers, and a run must not depend on whether it had to load.
+        with torch.random.fork_rng(devices=[]):
+            return self.build(self.repo).eval().requires_grad_(False)
 
     @cached_property
     def digest(self) -> str:
         """Changes with anything that defines the function: weights, settings and input size."""
-        parts = [weights_digest(self.source), self.build.__name__, self.size]
-        parts.append(file_digest(fetch(self.source, "config.json")))
-        if "architecture" not in fetch_json(self.source, "config.json"):
+        parts = [weights_digest(self.repo), self.build.__name__, self.size]
+        parts.append(file_digest(fetch(self.repo, "config.json")))
+        if "architecture" not in fetch_json(self.repo, "config.json"):
             # timm keeps its preprocessing in config.json, and transformers beside it.
-            parts.append(file_digest(fetch(self.source, "preprocessor_config.json")))
+            parts.append(file_digest(fetch(self.repo, "preprocessor_config.json")))
         return hashlib.sha256(repr(parts).encode()).hexdigest()
 
     @property
@@ -92,7 +98,7 @@ class FrozenNetwork:
         run = self.runner or self.module().to(images[0].device)
         # Only equal sizes share a batch, because padding would change the results.
         for group in group_by(images, lambda image: image.shape):
-            # Not under the trainer's autocast: `precision` must describe what is cached.
+            # The trainer's autocast would change the precision, which is part of the cache key.
             with torch.autocast(images[0].device.type, enabled=False):
                 outputs = run(torch.stack([images[position] for position in group]))
             for row, position in enumerate(group):

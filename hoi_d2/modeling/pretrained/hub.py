@@ -1,12 +1,20 @@
-"""The files of pretrained networks, from a folder or the Hugging Face hub."""
+"""
+The files of pretrained networks. A `repo` is a local folder, or a Hugging Face hub repository as
+"owner/name" or "owner/name@revision".
+"""
 
 import json
-import logging
 from pathlib import Path
 from typing import Any
 
 import torch
-from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from huggingface_hub import (
+    get_hf_file_metadata,
+    hf_hub_download,
+    hf_hub_url,
+    try_to_load_from_cache,
+)
+from safetensors import SafetensorError, safe_open
 from torch import nn
 
 from hoi_d2.errors import HOIError
@@ -14,58 +22,89 @@ from hoi_d2.files import file_digest
 
 WEIGHTS_FILE = "model.safetensors"
 
+# What these names mean without a revision. Version 1 model folders rely on it, so never edit one.
+DEFAULT_REVISIONS = {
+    "facebook/detr-resnet-50": "1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b",
+    "facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+    "google/siglip2-base-patch16-224": "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2",
+    "timm/resnet18.a1_in1k": "491b427b45c94c7fb0e78b5474cc919aff584bbf",
+    "timm/vgg16.tv_in1k": "b8d8aa2dd860af9233c8c67385a8097fd6c35d3f",
+}
 
-def fetch(source: str, file_name: str) -> Path:
-    """A file of a local folder or a hub repository. A downloaded file needs no network again."""
-    if Path(source).is_dir():
-        if not (path := Path(source, file_name)).is_file():
-            raise HOIError(f"The folder {source} has no {file_name}.")
+
+def fetch(repo: str, file_name: str) -> Path:
+    """The local path of a file. Once it is downloaded whole, it needs no network again."""
+    if Path(repo).is_dir():
+        if not (path := Path(repo, file_name)).is_file():
+            raise HOIError(f"The folder {repo} has no {file_name}.")
         return path
-    # Without a network, the client would log each of its retries before our one message.
-    retries = logging.getLogger("huggingface_hub.utils._http")
-    level = retries.level
-    retries.setLevel(logging.ERROR)
+    name, _, stated = repo.partition("@")
+    revision = stated or DEFAULT_REVISIONS.get(name)
     try:
-        cached = try_to_load_from_cache(source, file_name)
-        return Path(cached if isinstance(cached, str) else hf_hub_download(source, file_name))
-    except (OSError, ValueError) as error:
-        reason = str(error.__cause__ or error).strip().partition("\n")[0]
+        cached = try_to_load_from_cache(name, file_name, revision=revision)
+        if isinstance(cached, str) and _is_whole(cached):
+            return Path(cached)
+        # Without a network this fails at once, whereas the download retries for half a minute.
+        get_hf_file_metadata(hf_hub_url(name, file_name, revision=revision))
+        damaged = isinstance(cached, str)
+        return Path(hf_hub_download(name, file_name, revision=revision, force_download=damaged))
+    # The client lets through the errors of its HTTP library, and an ImportError for SOCKS proxies.
+    except Exception as error:
+        reason = str(error).strip().partition("\n")[0] or type(error).__name__
         raise HOIError(
-            f"{source!r} is not a folder, and its {file_name} could not be downloaded from the "
-            f"Hugging Face hub ({reason}). Check the name. The first use needs a network "
-            "connection; later runs work offline."
+            f"{repo!r} is not a folder, and its {file_name} could not be downloaded from the "
+            f"Hugging Face hub ({reason}). Check the name, and any proxy settings. The first use "
+            "needs a network connection; later runs work offline."
         ) from error
-    finally:
-        retries.setLevel(level)
 
 
-def fetch_json(source: str, file_name: str) -> dict[str, Any]:
-    return json.loads(fetch(source, file_name).read_bytes())
+def _is_whole(path: str) -> bool:
+    try:
+        if path.endswith(".safetensors"):
+            safe_open(path, "np")
+        elif path.endswith(".json"):
+            json.loads(Path(path).read_bytes())
+    except (SafetensorError, ValueError):
+        return False
+    return True
 
 
-def fetch_folder(source: str, *file_names: str) -> str:
+def pinned(repo: str) -> str:
+    """A name for today's files that no new upload, and no change of directory, can affect."""
+    if Path(repo).is_dir():
+        return str(Path(repo).resolve())
+    # The hub's cache keeps each revision in a folder that is named after its commit.
+    return f"{repo.partition('@')[0]}@{fetch(repo, 'config.json').parent.name}"
+
+
+def fetch_json(repo: str, file_name: str) -> dict[str, Any]:
+    return json.loads(fetch(repo, file_name).read_bytes())
+
+
+def fetch_folder(repo: str, *file_names: str) -> str:
     """A local folder with the weights, their config and `file_names`, for `from_pretrained`."""
     for file_name in ("config.json", *file_names):
-        fetch(source, file_name)
-    return str(fetch(source, WEIGHTS_FILE).parent)
+        fetch(repo, file_name)
+    return str(fetch(repo, WEIGHTS_FILE).parent)
 
 
-def weights_digest(source: str) -> str:
-    """The SHA-256 of a source's weights."""
-    path = fetch(source, WEIGHTS_FILE).resolve()
-    # The hub's cache names each file by this very digest, which saves reading gigabytes.
-    return path.name if path.parent.name == "blobs" else file_digest(path)
+def weights_digest(repo: str) -> str:
+    """The SHA-256 of a network's weights."""
+    path = fetch(repo, WEIGHTS_FILE)
+    # The hub's cache links to a blob that is named by this digest, which saves reading gigabytes.
+    blob = path.readlink() if path.is_symlink() else path
+    return blob.name if blob.parent.name == "blobs" else file_digest(path)
 
 
-def load_transformers(class_name: str, source: str) -> nn.Module:
+def load_transformers(class_name: str, repo: str) -> nn.Module:
     """Load a transformers model in float32, and refuse one that would have random layers."""
     import transformers
 
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     model, report = getattr(transformers, class_name).from_pretrained(
-        fetch_folder(source), dtype=torch.float32, output_loading_info=True, trust_remote_code=False
+        fetch_folder(repo), dtype=torch.float32, output_loading_info=True, trust_remote_code=False
     )
     if missing := sorted(report["missing_keys"]):
-        raise HOIError(f"{source} is no {class_name}: it lacks weights such as {missing[0]}.")
+        raise HOIError(f"{repo} is no {class_name}: it lacks weights such as {missing[0]}.")
     return model.eval().requires_grad_(False)

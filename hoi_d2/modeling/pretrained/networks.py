@@ -25,8 +25,8 @@ class Normalize(nn.Module):
         self.register_buffer("std", 255 * torch.tensor(std).view(3, 1, 1))
 
     @classmethod
-    def for_transformers(cls, source: str) -> "Normalize":
-        settings = fetch_json(source, "preprocessor_config.json")
+    def for_transformers(cls, repo: str) -> "Normalize":
+        settings = fetch_json(repo, "preprocessor_config.json")
         if not settings.get("do_normalize", True):
             return cls((0.0,) * 3, (1.0,) * 3)
         mean, std = settings.get("image_mean"), settings.get("image_std")
@@ -39,11 +39,11 @@ class Normalize(nn.Module):
 class DetectorNetwork(nn.Module):
     """A transformers detector. Gives (B, Q, labels) probabilities and (B, Q, 4) boxes in 0..1."""
 
-    def __init__(self, source: str) -> None:
+    def __init__(self, repo: str) -> None:
         super().__init__()
-        self.normalize = Normalize.for_transformers(source)
-        self.model = load_transformers("AutoModelForObjectDetection", source)
-        self.num_labels = len(fetch_json(source, "config.json")["id2label"])
+        self.normalize = Normalize.for_transformers(repo)
+        self.model = load_transformers("AutoModelForObjectDetection", repo)
+        self.num_labels = len(fetch_json(repo, "config.json")["id2label"])
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         outputs = self.model(pixel_values=self.normalize(images))
@@ -60,10 +60,10 @@ class VisionTransformerNetwork(nn.Module):
 
     class_name = "AutoModel"
 
-    def __init__(self, source: str) -> None:
+    def __init__(self, repo: str) -> None:
         super().__init__()
-        self.normalize = Normalize.for_transformers(source)
-        self.model: Any = load_transformers(self.class_name, source)
+        self.normalize = Normalize.for_transformers(repo)
+        self.model: Any = load_transformers(self.class_name, repo)
 
     def forward(self, images: Tensor) -> tuple[Tensor]:
         pixels = self.normalize(images)
@@ -73,8 +73,8 @@ class VisionTransformerNetwork(nn.Module):
         return (tokens[:, -side * side :].unflatten(1, (side, side)),)
 
 
-def is_siglip(source: str) -> bool:
-    return fetch_json(source, "config.json").get("model_type") == "siglip"
+def is_siglip(repo: str) -> bool:
+    return fetch_json(repo, "config.json").get("model_type") == "siglip"
 
 
 class SiglipNetwork(VisionTransformerNetwork):
@@ -82,8 +82,8 @@ class SiglipNetwork(VisionTransformerNetwork):
 
     class_name = "SiglipVisionModel"
 
-    def __init__(self, source: str) -> None:
-        super().__init__(source)
+    def __init__(self, repo: str) -> None:
+        super().__init__(repo)
         self.model.use_head = False
 
 
@@ -116,13 +116,13 @@ def create_timm_features(architecture: str, weights: str = "") -> tuple[nn.Modul
 class TimmNetwork(nn.Module):
     """A timm network, such as VGG16. Gives its (B, h, w, C) map of stride 16."""
 
-    def __init__(self, source: str) -> None:
+    def __init__(self, repo: str) -> None:
         super().__init__()
-        config = fetch_json(source, "config.json")
+        config = fetch_json(repo, "config.json")
         self.normalize = Normalize(
             config["pretrained_cfg"]["mean"], config["pretrained_cfg"]["std"]
         )
-        self.model, _ = create_timm_features(config["architecture"], source)
+        self.model, _ = create_timm_features(config["architecture"], repo)
 
     def forward(self, images: Tensor) -> tuple[Tensor]:
         (feature_map,) = self.model(self.normalize(images))

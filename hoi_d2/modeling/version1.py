@@ -1,0 +1,52 @@
+"""Opening the configs and weights of format version 1, which kept its detector in `box_source`."""
+
+import re
+from typing import Any
+
+from detectron2.config import CfgNode
+from torch import Tensor, nn
+
+_OLD_PREFIX = re.compile(r"^box_source\.(?=proposal_generator|roi_heads)")
+_OLD_PARTS = {
+    "box_source": ["proposal_generator", "box_source.roi_heads"],
+    "box_source.roi_heads": ["roi_heads.box_head", "roi_heads.box_predictor", "roi_heads.res5"],
+}
+
+
+def upgrade_config(cfg: CfgNode) -> None:
+    hoi = cfg.MODEL.HOI
+    if hoi.APPEARANCE.START_SILENT is not None:
+        hoi.APPEARANCE.ZERO_INIT = hoi.APPEARANCE.START_SILENT
+    if hoi.BOXES.NAME == "FasterRCNN" and hoi.BOXES.ROI_HEADS not in (None, "StandardROIHeads"):
+        cfg.MODEL.ROI_HEADS.NAME = f"HOI{hoi.BOXES.ROI_HEADS}"
+    hoi.APPEARANCE.START_SILENT = hoi.BOXES.ROI_HEADS = None
+    hoi.NEW_PARTS = tuple(new for old in hoi.NEW_PARTS for new in _new_paths(old))
+    factors = cfg.SOLVER.LR_FACTORS
+    cfg.SOLVER.LR_FACTORS = tuple(
+        [new, factor] for old, factor in factors for new in _new_paths(old)
+    )
+
+
+def _new_paths(path: str) -> list[str]:
+    if path in _OLD_PARTS:
+        return [new for part in _OLD_PARTS[path] for new in _new_paths(part)]
+    return [_OLD_PREFIX.sub("", path)]
+
+
+def upgrade_weights(weights: dict[str, Tensor]) -> None:
+    for name in list(filter(_OLD_PREFIX.match, weights)):
+        weights[_OLD_PREFIX.sub("", name)] = weights.pop(name)
+
+
+def _before_loading(model: nn.Module, weights: dict[str, Tensor], *_: Any) -> None:
+    upgrade_weights(weights)
+
+
+def _on_new_submodule(parent: nn.Module, name: str, child: nn.Module | None) -> None:
+    # Detectron2's checkpointer would only warn, and leave a stock model with a random detector.
+    # The old names lie outside the head's own prefix, so the hook must be on the head's parent.
+    if name == "roi_heads" and hasattr(child, "interaction_losses"):
+        parent.register_load_state_dict_pre_hook(_before_loading)
+
+
+nn.modules.module.register_module_module_registration_hook(_on_new_submodule)
