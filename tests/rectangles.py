@@ -6,7 +6,7 @@ Run as a script, it is `hoi-d2` with this predictor, also in the processes that 
 """
 
 from collections import deque
-from itertools import repeat
+from itertools import starmap
 
 import numpy as np
 
@@ -86,14 +86,17 @@ class RectanglePredictor:
                 classes.append(index)
         return HOIRecord(vocabulary=self.vocabulary, boxes=boxes, classes=classes)
 
-    def stream(self, images, *, boxes=None, batch_size=None, **options):
+    def stream_tagged(self, items, *, batch_size=None, **options):
+        def result(tag, image, given):
+            is_error = isinstance(image, HOIError)
+            return tag, image if is_error else self(image, boxes=given, **options)
+
         ahead = deque()
-        for image, given in zip(images, repeat(None) if boxes is None else boxes, strict=False):
-            ahead.append((image, given))
+        for item in items:
+            ahead.append(item)
             if len(ahead) > 3:
-                image, given = ahead.popleft()
-                yield self(image, boxes=given, **options)
-        yield from (self(image, boxes=given, **options) for image, given in ahead)
+                yield result(*ahead.popleft())
+        yield from starmap(result, ahead)
 
 
 if __name__ in ("__main__", "__mp_main__"):

@@ -11,6 +11,7 @@ from safetensors.torch import save_file
 from hoi_d2.data import toy
 from hoi_d2.data.formats import write_jsonl
 from hoi_d2.inference.config_files import load_config
+from hoi_d2.structures.interactions import target_instances
 
 ROOT = Path(__file__).parents[1]
 DETECTOR_LABELS = ["crate", "N/A", "Person", "ball"]
@@ -111,6 +112,7 @@ PAPER = [
     *("MODEL.HOI.APPEARANCE.PATTERN_SIZE", 16, "MODEL.HOI.BOXES.MAX_PEOPLE", 3),
 ]
 GIVEN = ["MODEL.HOI.BOXES.NAME", "GivenBoxes"]
+WRAPPED = ["MODEL.META_ARCHITECTURE", "HOIRCNN"]
 
 
 def edge_options(networks):
@@ -135,7 +137,8 @@ def sample(record, image=None, given=True):
         noise = np.random.default_rng(record.width)
         image = noise.integers(256, size=(record.height, record.width, 3), dtype=np.uint8)
     pixels = torch.from_numpy(np.array(image)).permute(2, 0, 1)
-    inputs = {"image": pixels, "width": record.width, "height": record.height, "hoi": record}
+    inputs = {"image": pixels, "width": record.width, "height": record.height}
+    inputs["instances"] = target_instances(record)
     return inputs | {"boxes": record} if given else inputs
 
 

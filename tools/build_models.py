@@ -23,7 +23,7 @@ from hoi_d2.engine.calibration import fit_calibration
 from hoi_d2.errors import plain_errors
 from hoi_d2.evaluation import score_predictions
 from hoi_d2.inference.config_files import load_config
-from hoi_d2.inference.loading import build_fresh_model
+from hoi_d2.inference.loading import build_fast_model
 from hoi_d2.inference.model_folder import (
     MODEL_ZOO,
     SHIPPED_MODELS,
@@ -46,16 +46,16 @@ CALIBRATION_STRIDE = 15  # every 15th listed photo: 24 in all
 
 
 def write_ranges(args: argparse.Namespace) -> None:
-    cfg = load_config(CONFIGS / "shipped/vcoco.yaml", ["MODEL.DEVICE", "cpu"])
+    cfg = load_config(
+        CONFIGS / "shipped/vcoco.yaml", ["MODEL.DEVICE", "cpu", "MODEL.HOI.EXACT", True]
+    )
     preprocessing = Preprocessing.from_config(cfg, training=False)
     records = listed_photos(args).records[::CALIBRATION_STRIDE]
     images = [preprocessing(read_photo(args.photos / r.file_name, exif=False)) for r in records]
-    for stage in build_fresh_model(cfg, training=False).children():
+    for stage in build_fast_model(cfg).children():
         if network := getattr(stage, "network", None):
             ranges = record_ranges(network.load(), map(network.prepare, images))
-            save_file(
-                {key: rows.half() for key, rows in ranges.items()}, ranges_path(network.source)
-            )
+            save_file({key: rows.half() for key, rows in ranges.items()}, ranges_path(network.repo))
 
 
 def held_out_calibration(name: str, args: argparse.Namespace) -> tuple[float, float]:

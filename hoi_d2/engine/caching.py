@@ -32,7 +32,7 @@ Job = tuple[Sample, int, bool]
 
 
 def fill_caches(cfg: CfgNode, model: nn.Module, loader: object) -> None:
-    """Store what frozen stages give for a loader's photos. Every process must call this together."""
+    """Store what frozen stages give for a loader's photos. Every process must call this."""
     if not (isinstance(model, HOIRCNN) and isinstance(loader, Loader)):
         return
     mapper, photos = loader.mapper, [entry for entry in loader.entries if not entry["boxes_only"]]

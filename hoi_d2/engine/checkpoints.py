@@ -64,8 +64,8 @@ class RunCheckpointer(DetectionCheckpointer):
         now.MODEL.HOI.SCORE_THRESH = then.MODEL.HOI.SCORE_THRESH
         if now.MODEL.HOI.dump() != then.MODEL.HOI.dump():
             raise HOIError(
-                f"The run in {self.path} had other MODEL.HOI settings, so it cannot resume. Its own "
-                f"are in {self.path / CONFIG_FILE}. Use those, or choose another output folder."
+                f"The run in {self.path} had other MODEL.HOI settings, so it cannot resume. Use "
+                f"its own, in {self.path / CONFIG_FILE}, or choose another output folder."
             )
         self.resumed_from = self.get_checkpoint_file()
         state = read_checkpoint(self.resumed_from)

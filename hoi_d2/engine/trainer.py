@@ -50,7 +50,7 @@ class HOITrainer(DefaultTrainer):
     """
 
     def __init__(self, cfg: CfgNode, *, resume: bool = False, overwrite: bool = False) -> None:
-        # DefaultTrainer's constructor cannot distribute a model on CPUs, and opens the logs at once.
+        # DefaultTrainer's constructor cannot distribute a model on CPUs, and opens the logs early.
         TrainerBase.__init__(self)
         self.given_cfg = cfg = resolved(self.auto_scale_workers(cfg, comm.get_world_size()))
         if not cfg.DATASETS.TRAIN or (cfg.TEST.KEEP_BEST and not cfg.DATASETS.TEST):
@@ -208,10 +208,10 @@ class HOITrainer(DefaultTrainer):
             for buffer in filter(torch.is_floating_point, self.model.buffers()):
                 torch.distributed.broadcast(buffer, src=0)
         self.results = evaluate_all(self.model, self.test_sets)
-        if self.cfg.TEST.KEEP_BEST and comm.is_main_process():
-            if (score := self.test_sets[0].main_score()) > self.best_score:
-                self.best_score = score
-                save_weights(self.cfg.OUTPUT_DIR, self.model)
+        compares = self.cfg.TEST.KEEP_BEST and comm.is_main_process()
+        if compares and (score := self.test_sets[0].main_score()) > self.best_score:
+            self.best_score = score
+            save_weights(self.cfg.OUTPUT_DIR, self.model)
         return self.results
 
     def state_dict(self) -> dict[str, Any]:

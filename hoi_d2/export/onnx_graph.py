@@ -2,6 +2,7 @@
 
 import json
 import warnings
+from pathlib import Path
 from typing import Any
 
 import onnx
@@ -9,12 +10,15 @@ import torch
 from torch import Tensor, nn
 
 from hoi_d2.data.preprocessing import Preprocessing, image_size
+from hoi_d2.environment import variable
+from hoi_d2.errors import HOIError
 from hoi_d2.files import PathLike, atomic_path
 from hoi_d2.inference.predictor import HOIPredictor
 from hoi_d2.modeling import HOIRCNN
 from hoi_d2.modeling.boxes.detections import Detections
 from hoi_d2.modeling.head.decoding import BOX_COLUMNS, INTERACTION_COLUMNS, decode
 from hoi_d2.modeling.head.feature_maps import FeatureMaps
+from hoi_d2.runtime.proof import check_outputs, sample_photo
 
 OPSET = 18  # the first with antialiased resizing and a scatter that takes maxima
 OUTPUTS = [*BOX_COLUMNS, *INTERACTION_COLUMNS]

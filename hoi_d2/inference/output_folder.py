@@ -112,7 +112,7 @@ class OutputFolder:
         names = list(names)
         if (earlier := self.check(names, inputs)) and not overwrite:
             raise HOIError(
-                f"{self.path / earlier[0]} exists. Add --overwrite to replace it, or write elsewhere."
+                f"{self.path / earlier[0]} exists. Add --overwrite, or write somewhere else."
             )
         self.claim(names)
         try:

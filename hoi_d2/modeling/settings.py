@@ -89,6 +89,6 @@ def _problems(cfg: CfgNode) -> Iterator[str]:
         yield 'GAT needs nodes of one width: HUMAN_CONTEXT with PAIR_CONTEXT "object", or neither'
     if network.NAME == "EdgeGAT" and network.WIDTH % max(network.NUM_HEADS, 1):
         yield "GRAPH_NETWORK.WIDTH must be a multiple of NUM_HEADS"
-    if hoi.BOXES.NAME == "FasterRCNN" and not cfg.MODEL.ROI_BOX_HEAD.NAME:
-        if cfg.MODEL.ROI_HEADS.NAME != "HOIRes5ROIHeads":
-            yield "FasterRCNN needs the backbone and box head keys of a config like Base-VGG16-RCNN"
+    has_box_head = cfg.MODEL.ROI_BOX_HEAD.NAME or cfg.MODEL.ROI_HEADS.NAME == "HOIRes5ROIHeads"
+    if hoi.BOXES.NAME == "FasterRCNN" and not has_box_head:
+        yield "FasterRCNN needs the backbone and box head keys of a config like Base-VGG16-RCNN"

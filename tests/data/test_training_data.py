@@ -1,15 +1,19 @@
 """What becomes of annotations on their way to the model."""
 
+from collections import Counter
+from itertools import islice
+
 import numpy as np
 import pytest
+import tiny
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hoi_d2 import HOIError, HOIRecord
+from hoi_d2 import HOIError, HOIRecord, to_record
 from hoi_d2.data import toy
 from hoi_d2.data.builtin import hico_vocabulary, vcoco_pair_vocabulary
 from hoi_d2.data.formats import read_annotations
-from hoi_d2.data.loading import TrainingStream
+from hoi_d2.data.loading import TrainingLoader
 from hoi_d2.data.mapper import HOIMapper
 from hoi_d2.data.merge import merge_repeated_boxes
 from hoi_d2.data.preprocessing import Preprocessing
@@ -23,6 +27,13 @@ HICO, VCOCO = hico_vocabulary(), vcoco_pair_vocabulary()
 seeds = st.integers(0, 10_000)
 
 
+def toy_mapper(*sides):
+    preprocessing = Preprocessing(sides, 300, "BGR")
+    return HOIMapper(
+        is_train=True, vocabulary=toy.VOCABULARY, preprocessing=preprocessing, flip=True
+    )
+
+
 def names(record):
     vocabulary = record.vocabulary
     rows = zip(record.actions, record.object_classes, strict=True)
@@ -34,9 +45,9 @@ def test_pairs_point_at_the_same_pixels_after_flipping_and_resizing(seed, tmp_pa
     image, record = toy.draw_scene(np.random.default_rng(seed))
     image.save(path := tmp_path_factory.getbasetemp() / "scene.png")
     np.random.seed(seed)
-    mapper = HOIMapper(Preprocessing((64, 150, 400), 300, "BGR"), flips=(False, True))
-    sample = mapper({"file_name": path, "hoi": record})
-    mapped = sample["hoi"].resized(*sample["image"].shape[:0:-1])
+    sample = toy_mapper(64, 150, 400)({"file_name": path, "hoi": record})
+    mapped = to_record(sample["instances"])
+    assert sample["instances"].image_size == sample["image"].shape[1:]
     for rows, original_rows in (
         (mapped.subjects, record.subjects),
         (mapped.objects, record.objects),
@@ -50,7 +61,7 @@ def test_a_photo_of_another_size_than_its_annotations_is_refused(tmp_path):
     image, record = toy.draw_scene(np.random.default_rng(0))
     image.resize((50, 60)).save(path := tmp_path / "a.png")
     with pytest.raises(HOIError, match=r"a\.png is 50x60.*96x96"):
-        HOIMapper(Preprocessing((64,), 99, "RGB"))({"file_name": path, "hoi": record})
+        toy_mapper(64)({"file_name": path, "hoi": record})
 
 
 def test_merging_joins_redrawn_boxes_but_not_the_two_ends_of_a_hug():
@@ -106,16 +117,17 @@ def test_the_simulated_detector_finds_the_participants_and_adds_clutter():
     assert all(0 <= found.boxes.min() <= found.boxes.max() <= toy.SIZE for _, found in pairs)
 
 
-@given(seeds)
-def test_an_epoch_holds_each_sample_as_often_as_asked_in_any_reading_order(seed):
-    def stream():
-        return TrainingStream([range(5), range(10, 20)], [2, 0.3], lambda entry: entry, seed)
-
-    forwards = [stream()[position] for position in range(26)]
-    backwards = stream()
-    assert [backwards[position] for position in reversed(range(26))] == forwards[::-1]
-    assert sorted(forwards[13:])[:10] == sorted([*range(5)] * 2)
-    assert len(set(sorted(forwards[13:])[10:])) == 3
+@pytest.mark.parametrize("seed", range(3))
+def test_data_sets_are_mixed_as_asked_and_the_stream_continues_anywhere(seed, toy_data):
+    options = "DATASETS.TRAIN", ["tiny_val", "tiny_train"], "DATASETS.TRAIN_REPEATS", [2, 0.25]
+    cfg = tiny.paper_config(*options, "SEED", seed)
+    loader = TrainingLoader(cfg, HOIMapper(cfg, True))
+    keys = list(islice(loader.keys(), 2400))
+    counts = Counter(index for index, _ in keys)
+    assert [counts[index] for index in range(9)] == pytest.approx([200] * 9, abs=10)
+    assert [counts[index] for index in range(9, 33)] == pytest.approx([25] * 24, abs=16)
+    loader.start = 100
+    assert list(islice(loader.keys(), 50)) == keys[400:450]
 
 
 def test_phrases_are_read_as_people_type_them():

@@ -82,7 +82,7 @@ def test_given_boxes_train_any_names_and_the_printed_command_runs(train, tmp_pat
 def test_a_detector_can_be_trained_jointly_for_new_objects(train, tmp_path):
     assert train("--detector", "train", "--epochs", 1).exit_code == 0
     model = HOIPredictor.from_pretrained(tmp_path / "my model", exact=True).model
-    assert model.box_source.roi_heads.num_classes == 3
+    assert model.roi_heads.box_predictor.num_classes == 3
     assert model.box_source.unknown_objects == []
 
 

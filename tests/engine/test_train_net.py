@@ -48,7 +48,7 @@ def test_a_run_killed_at_random_moments_ends_with_the_same_weights(toy_data, tmp
         with subprocess.Popen(
             resume, stdout=subprocess.PIPE, text=True, start_new_session=True
         ) as process:
-            assert any("Training from iteration" in line for line in process.stdout)
+            assert any("Starting training from iteration" in line for line in process.stdout)
             time.sleep(moments.uniform(0, 0.6))
             if moments.random() < 0.5:
                 while process.poll() is None and not any(folder.glob(".partial-*")):

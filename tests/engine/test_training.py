@@ -19,8 +19,7 @@ from safetensors.torch import load_file, save_file
 
 from hoi_d2 import HOIError, HOIPredictor, HOITrainer, register_hoi_dataset
 from hoi_d2.data.catalog import get_annotations
-from hoi_d2.engine.checkpoints import last_checkpoint, save_checkpoint
-from hoi_d2.engine.solver import Schedule
+from hoi_d2.engine.solver import in_iterations
 from hoi_d2.inference.config_files import load_config
 from hoi_d2.inference.model_folder import MODEL_FILES
 from hoi_d2.inference.weights import read_checkpoint
@@ -35,13 +34,22 @@ def in_folder(folder, steps=3):
 
 def test_the_papers_schedule_is_in_epochs_and_max_iter_overrides_it():
     cfg = load_config(tiny.ROOT / "configs/hico_gat.yaml")
-    schedule = Schedule.from_config(cfg, 38_000)
-    assert schedule.length == 24 * 3800
-    rates = [schedule(i) for i in (0, 22_799, 22_800, 45_600, schedule.length - 1)]
-    assert rates == pytest.approx([1e-3, 1e-3, 7e-4, 4.9e-4, 3.43e-4])
+
+    def rates(samples):
+        solved = in_iterations(cfg, samples)
+        optimizer = HOITrainer.build_optimizer(solved, torch.nn.Linear(1, 1))
+        scheduler, found = HOITrainer.build_lr_scheduler(solved, optimizer), []
+        for scheduler.last_epoch in range(solved.SOLVER.MAX_ITER):
+            found.append(scheduler.get_lr()[0])
+        return found
+
+    cfg.SOLVER.LR_FACTORS = ()
+    whole = rates(38_000)
+    assert len(whole) == 24 * 3800
+    picked = [whole[i] for i in (0, 22_799, 22_800, 45_600, -1)]
+    assert picked == pytest.approx([1e-3, 1e-3, 7e-4, 4.9e-4, 3.43e-4])
     cfg.SOLVER.MAX_ITER = 100
-    short = Schedule.from_config(cfg, 2)
-    assert (short.length, short(24), short(25)) == (100, 1e-3, pytest.approx(7e-4))
+    assert rates(2)[24:26] == pytest.approx([1e-3, 7e-4])
 
 
 def test_the_papers_head_learns_the_toy_verbs_through_its_backbone(tmp_path):
@@ -115,7 +123,8 @@ def test_the_cache_is_never_stale(change, networks, tmp_path, caplog):
     def fills():
         caplog.clear()
         with caplog.at_level("INFO", "hoi_d2.engine.caching"):
-            HOITrainer(tiny.edge_config(networks, *in_folder(tmp_path / "run"), *options))
+            cfg = tiny.edge_config(networks, *in_folder(tmp_path / "run", 1), *options)
+            HOITrainer(cfg, overwrite=True).train()
         return "Storing frozen outputs for 1 images" in caplog.text
 
     fills()
@@ -138,11 +147,11 @@ def test_an_earlier_run_is_replaced_only_on_request(edge_run, networks, tmp_path
     before = (folder / "model.safetensors").read_bytes()
     cfg = tiny.edge_config(networks, *in_folder(folder))
     with pytest.raises(HOIError, match=r"--resume.*--overwrite"):
-        HOITrainer(cfg)
+        HOITrainer(cfg).train()
     with pytest.raises(HOIError, match="No HOI data set"):
         HOITrainer(
             tiny.edge_config(networks, *in_folder(folder), "DATASETS.TEST", ["x"]), overwrite=True
-        )
+        ).train()
     assert (folder / "model.safetensors").read_bytes() == before
     HOITrainer(cfg, overwrite=True).train()
     assert (folder / "model.safetensors").read_bytes() != before
@@ -152,17 +161,17 @@ def test_a_run_never_deletes_the_weights_that_it_starts_from(edge_run, networks,
     folder = shutil.copytree(edge_run, tmp_path / "run")
     cfg = tiny.edge_config(networks, *in_folder(folder), "MODEL.WEIGHTS", str(folder))
     with pytest.raises(HOIError, match="which it starts from"):
-        HOITrainer(cfg, overwrite=True)
+        HOITrainer(cfg, overwrite=True).train()
 
 
 def test_two_runs_that_start_together_cannot_share_a_folder(networks, tmp_path):
     cfg = tiny.edge_config(networks, *in_folder(tmp_path))
     first, during, after = (HOITrainer(cfg) for _ in range(3))
-    with first.folder.opened(), pytest.raises(HOIError, match="Another run"):
+    with first.checkpointer.folder.locked(), pytest.raises(HOIError, match="Another run"):
         during.train()
     first.train()
     model = (tmp_path / "model_final.pth").stat()
-    with pytest.raises(HOIError, match="Another run"):
+    with pytest.raises(HOIError, match="already holds a training run"):
         after.train()
     assert (tmp_path / "model_final.pth").stat().st_mtime_ns == model.st_mtime_ns
 
@@ -199,8 +208,8 @@ def test_a_run_without_a_seed_resumes_with_the_one_that_it_drew(networks, tmp_pa
     cfg = tiny.edge_config(networks, *in_folder(tmp_path, 1), "SEED", -1, "DATASETS.TEST", [])
     first = HOITrainer(cfg)
     first.train()
-    assert HOITrainer(cfg, resume=True).stream.seed == first.stream.seed
-    assert HOITrainer(cfg, overwrite=True).stream.seed != first.stream.seed
+    assert HOITrainer(cfg, resume=True).seed == first.seed
+    assert HOITrainer(cfg, overwrite=True).seed != first.seed
 
 
 def test_a_resumed_run_keeps_its_best_weights_over_worse_ones(networks, tmp_path, monkeypatch):
@@ -228,7 +237,7 @@ def test_resuming_refuses_other_labels_other_settings_and_a_tidied_folder(networ
         HOITrainer(cfg, resume=True)
     (tmp_path / "run/last_checkpoint").unlink()
     with pytest.raises(HOIError, match="cannot resume"):
-        HOITrainer(cfg, resume=True)
+        HOITrainer(cfg, resume=True).train()
     assert {name: (tmp_path / "run" / name).read_bytes() for name in MODEL_FILES} == model
 
 
@@ -238,34 +247,36 @@ def test_resuming_refuses_other_labels_other_settings_and_a_tidied_folder(networ
         ("MODEL.HOI.FREEZE_DETECTOR", True, "needs a trained detector"),
         ("MODEL.BACKBONE.NAME", "vgg", "build_vgg16_backbone"),
         ("MODEL.TIMM.ARCHITECTURE", "resnet5o", "no architecture"),
-        ("SOLVER.LR_FACTORS", [["backbon", 0.1]], "no 'backbon'.*: backbone, box_source"),
+        ("SOLVER.LR_FACTORS", [["backbon", 0.1]], "no 'backbon'.*: backbone, proposal_generator"),
         ("SOLVER.LR_FACTORS", [["roi_heads.calibration.x", 0.1]], "no 'x'"),
         ("SOLVER.CLIP_GRADIENTS.ENABLED", True, "MAX_GRAD_NORM"),
     ],
 )
 def test_a_config_that_cannot_work_is_refused(key, value, message, tmp_path):
     with pytest.raises(HOIError, match=message):
-        HOITrainer(tiny.paper_config(*in_folder(tmp_path), key, value))
+        HOITrainer(tiny.paper_config(*in_folder(tmp_path), key, value)).train()
 
 
 def test_a_frozen_backbone_under_a_training_detector_is_not_stored(tmp_path):
-    cfg = tiny.paper_config(*in_folder(tmp_path), "MODEL.BACKBONE.FREEZE_AT", 5)
-    assert not HOITrainer(cfg).stream.mapper.caches
+    cfg = tiny.paper_config(*in_folder(tmp_path), "MODEL.BACKBONE.FREEZE_AT", 5, *tiny.WRAPPED)
+    (trainer := HOITrainer(cfg)).train()
+    assert not trainer.data_loader.mapper.caches
 
 
 def test_a_full_disk_leaves_the_last_good_checkpoint(tmp_path):
-    save_checkpoint(tmp_path, "model_final.pth", {"model": {"weight": torch.ones(2)}})
+    (trainer := HOITrainer(tiny.paper_config(*in_folder(tmp_path, 1)))).train()
+    before = {path: path.read_bytes() for path in tmp_path.glob("[!.]*.*")}
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     handler = signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
     resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, limits[1]))
     try:
-        with pytest.raises(OSError, match=r"disk full|too large"):
-            save_checkpoint(tmp_path, "model_final.pth", {"model": {"weight": torch.ones(10**6)}})
+        with pytest.raises(OSError, match=r"model_final\.pth"):
+            trainer.checkpointer.save("model_final", padding=torch.ones(10**6))
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
         signal.signal(signal.SIGXFSZ, handler)
-    assert read_checkpoint(str(last_checkpoint(tmp_path)))["model"]["weight"].tolist() == [1, 1]
-    assert len(list(tmp_path.iterdir())) == 2
+    assert {path: path.read_bytes() for path in tmp_path.glob("[!.]*.*")} == before
+    assert not any(tmp_path.glob(".partial*"))
 
 
 def test_a_detector_that_cannot_find_the_objects_is_refused(networks, tmp_path):
@@ -273,7 +284,8 @@ def test_a_detector_that_cannot_find_the_objects_is_refused(networks, tmp_path):
     labels.write_text(labels.read_text().replace("ball", "ladder"))
     register_hoi_dataset("ladders", labels, tmp_path)
     with pytest.raises(HOIError, match="does not know ladder"):
-        HOITrainer(tiny.edge_config(networks, *in_folder(tmp_path), "DATASETS.TRAIN", ["ladders"]))
+        cfg = tiny.edge_config(networks, *in_folder(tmp_path), "DATASETS.TRAIN", ["ladders"])
+        HOITrainer(cfg).train()
 
 
 def test_a_plain_detector_pretrains_for_the_papers_model(tmp_path):
@@ -288,7 +300,7 @@ def test_a_plain_detector_pretrains_for_the_papers_model(tmp_path):
     )
     key = "roi_heads.box_predictor.cls_score.weight"
     pretrained = read_checkpoint(str(weights))["model"][key]
-    assert torch.equal(trainer.model.state_dict()[f"box_source.{key}"], pretrained)
+    assert torch.equal(trainer.model.state_dict()[key], pretrained)
 
 
 def test_a_plain_detector_is_scored_on_coco_data_and_missing_data_is_explained(tmp_path):
@@ -309,7 +321,7 @@ def test_a_plain_detector_is_scored_on_coco_data_and_missing_data_is_explained(t
     with pytest.raises(HOIError, match=r"absent\.json\. Set DETECTRON2_DATASETS"):
         trainer("absent_coco", "tiny_val")
     with pytest.raises(HOIError, match="No data set is named 'typo'"):
-        trainer("tiny_train", "typo")
+        trainer("tiny_train", "typo").train()
     convert_to_coco_json("tiny_val", str(tmp_path / "val.json"))
     register_coco_instances("tiny_coco", {}, tmp_path / "val.json", "/")
     assert 0 <= trainer("tiny_train", "tiny_coco").train()["bbox"]["AP"] <= 100

@@ -60,10 +60,8 @@ def test_detectron2_fpn_weights_start_training_but_cannot_predict(name, tmp_path
     trainer.train()
     trained = trainer.model.state_dict()
     for key, value in detector.items():
-        assert torch.equal(
-            trained[key if key.startswith("backbone") else f"box_source.{key}"], value
-        )
-    assert not trainer.stream.mapper.needs_image
+        assert torch.equal(trained[key], value)
+    assert not trainer.data_loader.mapper.needs_image
     with pytest.raises(HOIError, match=r"roi_heads\..* is missing"):
         load_trained_model(cfg)
 
@@ -88,9 +86,9 @@ def test_only_the_declared_parts_may_start_fresh(tmp_path):
     model = build_model(tiny.paper_config())
     weights = {k: v for k, v in model.state_dict().items() if k.startswith("backbone")}
     torch.save(weights, path := tmp_path / "backbone.pth")
-    with pytest.raises(HOIError, match=r"box_source\..* is missing"):
+    with pytest.raises(HOIError, match=r"proposal_generator\..* is missing"):
         load_weights(model, str(path), ["roi_heads"])
-    load_weights(model, str(path), ["roi_heads", "box_source"])
+    load_weights(model, str(path), ["roi_heads", "proposal_generator"])
 
 
 @pytest.mark.parametrize("weights", ["", "absent.pth"])
@@ -136,7 +134,7 @@ def test_every_config_loads_with_a_backbone_and_a_schedule_that_exist(path):
 @pytest.mark.parametrize(
     ("file_name", "text", "message"),
     [
-        ("format.json", json.dumps({"version": 2}), "format version 2.*Upgrade"),
+        ("format.json", json.dumps({"version": 3}), "format version 3.*Upgrade"),
         ("format.json", "{}", "format version"),
         ("config.yaml", "_BASE_: other.yaml", "flat config"),
         ("vocabulary.json", "[]", "not a vocabulary"),
@@ -172,7 +170,7 @@ def test_a_folder_that_holds_no_finished_model_is_explained(folder):
 
 def test_a_first_use_without_a_network_gets_one_message(tmp_path):
     (tmp_path / "a.jpg").touch()
-    script = "import time; time.sleep = lambda _: None; from hoi_d2.cli import main; main()"
+    script = "from hoi_d2.cli import main; main()"
     # A port that is ours, and on which nothing listens.
     with socket.create_server(("127.0.0.1", 0)) as closed:
         hub = f"http://127.0.0.1:{closed.getsockname()[1]}"

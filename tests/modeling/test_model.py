@@ -15,11 +15,11 @@ from hoi_d2.structures import NO_OBJECT
 
 HICO = hico_vocabulary()
 PERSON, BICYCLE, RIDE = HICO.person, HICO.find_object("bicycle"), HICO.find_action("ride")
-AS_HICO = "MODEL.HOI.VOCABULARY", "hico"
+AS_HICO = "MODEL.HOI.VOCABULARY", "hico", *tiny.WRAPPED
 VARIANTS = {
     "paper": lambda _: tiny.paper_config(*AS_HICO),
     "edge": lambda networks: tiny.edge_config(
-        networks, *AS_HICO, "MODEL.HOI.APPEARANCE.START_SILENT", False
+        networks, *AS_HICO, "MODEL.HOI.APPEARANCE.ZERO_INIT", False
     ),
 } | {
     path.stem: lambda _, path=path: tiny.paper_config(*AS_HICO, file=path)

@@ -89,7 +89,7 @@ def _head(predictor: HOIPredictor, photo: Path) -> Iterator[Row]:
         classes=np.array([predictor.vocabulary.person] * 15 + list(range(1, 16))),
     )
     sample = {"image": predictor.preprocessing(read_photo(photo)), "boxes": crowd}
-    predictor.model.look([sample])
+    predictor.model.run_stages([sample])
     inputs = [sample | {"width": 640, "height": 480}]
     elapsed = seconds(lambda: predictor.model(inputs), 21)
     yield row("The head on 15 people and 15 objects", 1000 * elapsed, "ms", "< 40")

@@ -48,7 +48,7 @@ def run(data: Path) -> Iterator[Row]:
         yield row("Edge model, training from the cache", 1000 * cached, "ms/sample")
         yield row("Share of that spent waiting for data", 100 * waiting / cached, "%")
         yield row("Against training without the cache", uncached / cached, "x", "20")
-        yield row(f"An epoch of {edge.stream.epoch_length:,} samples", epoch / 60, "min", "< 10")
+        yield row(f"An epoch of {HICO_SAMPLES:,} samples", epoch / 60, "min", "< 10")
 
         options = "SOLVER.IMS_PER_BATCH", 1, "DATALOADER.NUM_WORKERS", 0  # type: ignore[assignment]
         paper = _trainer("hico_gat.yaml", folder, 5, *options)
@@ -56,7 +56,7 @@ def run(data: Path) -> Iterator[Row]:
         step, loading = _step_seconds(paper)
         yield row("Paper's model, joint training at 600 pixels", step, "s/sample")
         yield row("Loading its photo", 1000 * loading, "ms/sample")
-        batches = list(islice(paper.batches(), 2))
+        batches = list(islice(paper.data_loader, 2))
         with torch.inference_mode():
             elapsed = seconds(lambda: list(map(paper.model.eval(), batches))) / len(batches)
         yield row("Paper's model, inference", elapsed, "s/photo")
