@@ -13,6 +13,9 @@ import numpy as np
 from hoi_d2.data.builtin import (
     COCO_PHOTO,
     HICO_PHOTO,
+    hico_empty_test_photos,
+    hico_invisible_objects,
+    hico_rare,
     hico_unseen,
     hico_vocabulary,
     hoia_vocabulary,
@@ -23,6 +26,7 @@ from hoi_d2.structures import HOIRecord, Vocabulary, pairwise_iou
 
 PROTOCOLS = ("hico", "vcoco", "pairs", "hoia")
 SAME_PAIR_OVERLAP = 0.5
+_HICO_TEST_PHOTOS_WITH_PAIRS = 9546
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -94,7 +98,7 @@ class Annotations:
                         f"{self.source}: {record.file_name}: HICO-DET's rules need a class for "
                         "each pairing of verb and object. Convert the file to JSON Lines first."
                     )
-        if protocol == "hoia" and (hoia := translated(self.records, hoia_vocabulary())):
+        if protocol == "hoia" and (hoia := renumbered(self.records, hoia_vocabulary())):
             return replace(self, protocol=protocol, records=hoia, vocabulary=hoia_vocabulary())
         return replace(self, protocol=protocol)
 
@@ -130,8 +134,25 @@ class Annotations:
         return replace(self, records=records)
 
 
-def translated(records: list[HOIRecord], new: Vocabulary) -> list[HOIRecord]:
-    """Records of one vocabulary in another, or an empty list if that lacks one of their names."""
+def hico_annotations(records: list[HOIRecord]) -> Annotations:
+    """
+    Add to records in `hico_vocabulary()` what most formats lack: the rare classes, the invisible
+    objects and, for a test set that lists only the photos with pairs, the other photos.
+    """
+    vocabulary = hico_vocabulary()
+    names = {record.file_name for record in records}
+    empty = hico_empty_test_photos()
+    is_test = all(name.startswith("HICO_test2015_") for name in names)
+    if is_test and len(names) == _HICO_TEST_PHOTOS_WITH_PAIRS and names.isdisjoint(empty):
+        restored = [HOIRecord(vocabulary=vocabulary, file_name=name) for name in empty]
+        records = sorted(records + restored, key=lambda record: record.file_name)
+    return Annotations(
+        records, vocabulary, "hico", rare=hico_rare(), invisible_objects=hico_invisible_objects()
+    )
+
+
+def renumbered(records: list[HOIRecord], new: Vocabulary) -> list[HOIRecord]:
+    """The records with the class ids of `new`, or an empty list if it lacks one of their names."""
     if not records:
         return []
     classes, actions = records[0].vocabulary.ids_in(new)

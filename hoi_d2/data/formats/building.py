@@ -6,9 +6,12 @@ from typing import Annotated, Any
 import msgspec
 import numpy as np
 
+from hoi_d2.data import builtin
+from hoi_d2.data.annotations import Annotations, hico_annotations, renumbered
 from hoi_d2.data.formats.data_file import DataFile
 from hoi_d2.errors import HOIError
 from hoi_d2.structures import NO_OBJECT, PERSON, Action, HOIRecord, Vocabulary, name_key
+from hoi_d2.structures.boxes import check_corners
 
 Box = tuple[float, float, float, float]
 Index = Annotated[int, msgspec.Meta(ge=0, lt=1 << 31)]
@@ -64,8 +67,7 @@ class NamedRecords:
         self._objects: dict[str, int] = {PERSON: 0}
         self._actions: dict[tuple[str, str | None], int] = {}
         self._drafts: list[tuple[str, dict[str, Any]]] = []
-        self.places: list[str] = []
-        """Where in the file each finished record stood."""
+        self._places: list[str] = []  # Where in the file each finished record stood.
         self.benchmarks: set[str | None] = set()
         """The benchmarks that the records say they belong to."""
 
@@ -77,12 +79,12 @@ class NamedRecords:
         **columns: Any,
     ) -> None:
         """Take a box label for each box, (verb, role) for each interaction, and other columns."""
-        columns["classes"] = _number(labels, self._objects)
-        columns["actions"] = _number(actions, self._actions)
+        columns["classes"] = _assign_ids(labels, self._objects)
+        columns["actions"] = _assign_ids(actions, self._actions)
         self._drafts.append((where, columns))
 
     def finish(self) -> tuple[list[HOIRecord], Vocabulary]:
-        """Names are sorted, with the person first. The first spelling of each is kept."""
+        """The records and their vocabulary, whose names are sorted with the person first."""
         objects = [name.strip() for name in self._objects]
         actions = [
             Action(verb.strip(), (role or "").strip() or None) for verb, role in self._actions
@@ -93,8 +95,10 @@ class NamedRecords:
                 f"of {MAX_CLASS_TABLE:,}"
             )
         object_keys = [(key != PERSON, key) for key in map(name_key, objects)]
-        object_names, new_class = self._merge(objects, object_keys)
-        action_names, new_action = self._merge(actions, [action.key for action in actions])
+        object_names, new_class = self._merge_spellings(objects, object_keys)
+        action_names, new_action = self._merge_spellings(
+            actions, [action.key for action in actions]
+        )
 
         seen = np.zeros((len(action_names), len(object_names) + 1), dtype=bool)
         for _, columns in self._drafts:
@@ -114,11 +118,41 @@ class NamedRecords:
         for where, columns in self._drafts:
             with self.file.record(where):
                 records.append(HOIRecord(vocabulary=vocabulary, **columns))
-                self.places.append(where)
+                self._places.append(where)
         return records, vocabulary
 
-    def _merge[T](self, names: list[T], keys: list[Any]) -> tuple[tuple[T, ...], np.ndarray]:
-        """One name for each key in sorted order, and the new index of each old name."""
+    def annotations(self) -> Annotations:
+        """Finish the records. A converted benchmark keeps its protocol; the rest get pair mAP."""
+        unchecked, vocabulary = self.finish()
+        if self.benchmarks == {"hoia"}:
+            # HOI-A has a few subjects that are not people, so its records are not checked.
+            if hoia := renumbered(unchecked, builtin.hoia_vocabulary()):
+                return Annotations(hoia, builtin.hoia_vocabulary(), "hoia")
+            self.file.warn("the file is marked as HOI-A, but has other classes. It gets pair mAP")
+        records = []
+        for where, record in zip(self._places, unchecked, strict=True):
+            with self.file.record(f"{where}: {record.file_name}"):
+                # Predictions are not checked, because the evaluation has to count their mistakes.
+                if record.scores is None and record.box_scores is None:
+                    _check_labels(record)
+                records.append(record)
+
+        if records and all(builtin.HICO_PHOTO.search(record.file_name) for record in records):
+            hico = renumbered(records, builtin.hico_vocabulary())
+            if hico and all(r.vocabulary.valid[r.actions, r.object_classes].all() for r in hico):
+                return hico_annotations(hico)
+            self.file.warn(
+                "the photos are HICO-DET's, but some classes are not. The metric is pair mAP"
+            )
+        from_coco = all(builtin.COCO_PHOTO.search(record.file_name) for record in records)
+        # V-COCO's protocol needs to know who was annotated, and only its official files say so.
+        official = from_coco and any(record.unlabelled is not None for record in records)
+        if official and (vcoco := renumbered(records, builtin.vcoco_vocabulary())):
+            return Annotations(vcoco, builtin.vcoco_vocabulary(), "vcoco")
+        return Annotations(records, vocabulary, "pairs", lists_classes=False)
+
+    def _merge_spellings[T](self, names: list[T], keys: list) -> tuple[tuple[T, ...], np.ndarray]:
+        """The first name of each key, sorted by key, and the new index of each old name."""
         spelling: dict[Any, T] = {}
         for name, key in zip(names, keys, strict=True):
             if spelling.setdefault(key, name) != name and self.file.problems is not None:
@@ -128,5 +162,16 @@ class NamedRecords:
         return merged, np.array([position[key] for key in keys], dtype=np.int64)
 
 
-def _number[T](names: Iterable[T], ids: dict[T, int]) -> np.ndarray:
+def _assign_ids[T](names: Iterable[T], ids: dict[T, int]) -> np.ndarray:
     return np.array([ids.setdefault(name, len(ids)) for name in names], dtype=np.int64)
+
+
+def _check_labels(record: HOIRecord) -> None:
+    check_corners(record.boxes)
+    classes = record.classes[record.subjects]
+    if len(rows := np.flatnonzero(classes != record.vocabulary.person)):
+        label = record.vocabulary.objects[classes[rows[0]]]
+        raise HOIError(
+            f"the subject of interaction {rows[0]} is labelled {label!r}. Whoever acts must be "
+            "labelled 'person'"
+        )

@@ -4,11 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from hoi_d2.data.annotations import Annotations
+from hoi_d2.data.annotations import Annotations, hico_annotations
 from hoi_d2.data.builtin import hico_vocabulary
 from hoi_d2.data.formats.building import Box, lookup, pair_table
 from hoi_d2.data.formats.data_file import DataFile
-from hoi_d2.data.formats.hico import hico_annotations
 from hoi_d2.data.formats.matlab import MatReader, load_mat
 from hoi_d2.errors import HOIError
 from hoi_d2.structures import HOIRecord

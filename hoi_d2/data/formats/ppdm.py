@@ -3,12 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
-from hoi_d2.data.annotations import Annotations
+from hoi_d2.data.annotations import Annotations, hico_annotations
 from hoi_d2.data.builtin import hico_vocabulary
 from hoi_d2.data.formats.building import Box, NamedRecords, lookup, pair_table
 from hoi_d2.data.formats.data_file import DataFile
-from hoi_d2.data.formats.hico import hico_annotations
-from hoi_d2.data.formats.named import named_annotations
 from hoi_d2.data.formats.ppdm_benchmark import find_benchmark
 from hoi_d2.data.formats.ppdm_layout import (
     Dialect,
@@ -89,7 +87,7 @@ def _read_named(file: DataFile, photos: list[tuple[str, Photo]]) -> Annotations:
             # Later messages about this record add the photo's name themselves.
             place = where.removesuffix(f" ({photo.file_name})")
             named.add(place, labels, actions, **photo.header, **_geometry(photo))
-    return named_annotations(named)
+    return named.annotations()
 
 
 def _records(file: DataFile, photos: list[tuple[str, Photo]], dialect: Dialect) -> list[HOIRecord]:

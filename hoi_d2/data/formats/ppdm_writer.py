@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hoi_d2.data.annotations import Annotations, translated
+from hoi_d2.data.annotations import Annotations, renumbered
 from hoi_d2.data.builtin import (
     COCO_PHOTO,
     HICO_PHOTO,
@@ -36,7 +36,7 @@ def write_ppdm(path: PathLike, annotations: Annotations) -> None:
         benchmark = "hico"
     elif vocabulary == hoia_vocabulary():
         benchmark = "hoia"
-    elif all(map(COCO_PHOTO.search, names)) and (vcoco := translated(records, vcoco_vocabulary())):
+    elif all(map(COCO_PHOTO.search, names)) and (vcoco := renumbered(records, vcoco_vocabulary())):
         records, benchmark = vcoco, "vcoco"
     dialect = benchmark_dialect(benchmark, training) if benchmark else counted_from_one(vocabulary)
     write_json(path, [_photo(record, dialect, training, benchmark) for record in records])

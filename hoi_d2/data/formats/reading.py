@@ -11,7 +11,6 @@ from hoi_d2.data.formats.data_file import DataFile, Problems
 from hoi_d2.data.formats.hico_mat import read_hico_mat
 from hoi_d2.data.formats.jsonl import read_jsonl
 from hoi_d2.data.formats.label_studio import read_label_studio
-from hoi_d2.data.formats.named import named_annotations
 from hoi_d2.data.formats.ppdm import read_ppdm
 from hoi_d2.data.formats.upt import read_upt_hico, read_upt_pairs
 from hoi_d2.data.formats.vcoco import read_vcoco
@@ -61,7 +60,7 @@ def _read(
     if file.suffix == ".mat":
         return read_hico_mat(file, split)
     if is_jsonl(file):
-        return named_annotations(read_jsonl(file))
+        return read_jsonl(file).annotations()
     if not file.outline:
         raise file.error("the file lists no photo")
     keys = top_keys(file)
@@ -80,7 +79,7 @@ def _read(
     elif "hoi_annotation" in keys:
         return read_ppdm(file)
     elif "data" in keys:
-        return named_annotations(read_label_studio(file, accept_predictions=keep_scores))
+        return read_label_studio(file, accept_predictions=keep_scores).annotations()
     elif "annotation_id" in keys:
         raise file.error("Label Studio's JSON-MIN has no relations. Export as JSON")
     elif "interactions" in keys:

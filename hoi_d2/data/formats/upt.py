@@ -2,11 +2,10 @@
 
 import msgspec
 
-from hoi_d2.data.annotations import Annotations
+from hoi_d2.data.annotations import Annotations, hico_annotations
 from hoi_d2.data.builtin import hico_vocabulary, parse_action, vcoco_pair_vocabulary
 from hoi_d2.data.formats.building import Box, Name, Side, lookup, pair_table, parallel
 from hoi_d2.data.formats.data_file import DataFile
-from hoi_d2.data.formats.hico import hico_annotations
 from hoi_d2.errors import HOIError
 from hoi_d2.structures import PERSON, Action, HOIRecord, Vocabulary, name_key
 from hoi_d2.structures.boxes import FROM_ONE_BASED
