@@ -14,6 +14,8 @@ from hoi_d2.structures import NO_OBJECT, PERSON, Action, HOIRecord, Vocabulary, 
 from hoi_d2.structures.boxes import check_corners
 
 Box = tuple[float, float, float, float]
+Pair = tuple[Box, Box, int, int]
+"""The person's box, the object's box, the action and the object's class."""
 Index = Annotated[int, msgspec.Meta(ge=0, lt=1 << 31)]
 Side = Annotated[int, msgspec.Meta(gt=0, lt=1 << 31)]
 Name = Annotated[str, msgspec.Meta(pattern=r"\S")]
@@ -29,34 +31,35 @@ def lookup[T](table: Sequence[T], index: int, what: str, first: int = 0) -> T:
     return table[index - first]
 
 
-def parallel(**lists: Sequence[Any]) -> Iterable[tuple[Any, ...]]:
-    """Zip lists that must be equally long."""
-    if len({len(values) for values in lists.values()}) > 1:
-        lengths = ", ".join(f"{len(values)} {name}" for name, values in lists.items())
+def zip_fields(struct: msgspec.Struct, *names: str) -> Iterable[tuple[Any, ...]]:
+    """Zip the named lists of a struct, which must be equally long."""
+    lists = [getattr(struct, name) for name in names]
+    if len(set(map(len, lists))) > 1:
+        lengths = ", ".join(f"{len(getattr(struct, name))} {name}" for name in names)
         raise HOIError(f"these lists must be equally long: {lengths}")
-    return zip(*lists.values(), strict=True)
+    return zip(*lists, strict=True)
 
 
-def pair_table(
-    pairs: Iterable[tuple[Box, Box, int, int]], person: int, shift: np.ndarray | float = 0.0
-) -> dict[str, Any]:
-    """
-    The record columns for rows of (person box, object box, action, object class). Identical boxes
-    of one class become one row, and `shift` is added to each.
-    """
+def record_from_pairs(
+    vocabulary: Vocabulary, pairs: Iterable[Pair], shift: np.ndarray | float = 0.0, **fields: Any
+) -> HOIRecord:
+    """Identical boxes of one class become one row of the record, and `shift` is added to each."""
+    person = vocabulary.person
     rows: dict[tuple[Box, int], int] = {}
     subjects, objects, actions = [], [], []
     for person_box, object_box, action, object_class in pairs:
         subjects.append(rows.setdefault((person_box, person), len(rows)))
         objects.append(rows.setdefault((object_box, object_class), len(rows)))
         actions.append(action)
-    return {
-        "boxes": np.array([box for box, _ in rows], dtype=np.float64).reshape(-1, 4) + shift,
-        "classes": [object_class for _, object_class in rows],
-        "subjects": subjects,
-        "objects": objects,
-        "actions": actions,
-    }
+    return HOIRecord(
+        vocabulary=vocabulary,
+        boxes=np.array([box for box, _ in rows], dtype=np.float64).reshape(-1, 4) + shift,
+        classes=np.array([object_class for _, object_class in rows]),
+        subjects=np.array(subjects),
+        objects=np.array(objects),
+        actions=np.array(actions),
+        **fields,
+    )
 
 
 class NamedRecords:

@@ -6,7 +6,7 @@ import numpy as np
 
 from hoi_d2.data.annotations import Annotations, hico_annotations
 from hoi_d2.data.builtin import hico_vocabulary
-from hoi_d2.data.formats.building import Box, lookup, pair_table
+from hoi_d2.data.formats.building import Box, lookup, record_from_pairs
 from hoi_d2.data.formats.data_file import DataFile
 from hoi_d2.data.formats.matlab import MatReader, load_mat
 from hoi_d2.errors import HOIError
@@ -34,12 +34,12 @@ def read_hico_mat(file: DataFile, split: str) -> Annotations:
 
 
 def _structs(value: Any) -> list[Any]:
-    """SciPy turns an array of one struct into the struct."""
+    """A struct array as a list. SciPy returns the bare struct for an array of one."""
     return list(value) if isinstance(value, list) or np.ndim(value) else [value]
 
 
 def _boxes(value: Any) -> list[Box]:
-    # By name, because the fields are stored in the order x1, x2, y1, y2.
+    # The fields are read by name, because they are stored in the order x1, x2, y1, y2.
     return [
         (float(box["x1"]), float(box["y1"]), float(box["x2"]), float(box["y2"]))
         for box in _structs(value)
@@ -57,13 +57,9 @@ def _record(photo: dict[str, Any]) -> HOIRecord:
                 (lookup(people, person, "person", 1), lookup(things, thing, "object", 1), *labels)
                 for person, thing in np.reshape(entry["connection"], (-1, 2)).astype(int).tolist()
             ]
-    return HOIRecord(
-        vocabulary=vocabulary,
-        file_name=str(photo["filename"]),
-        width=int(photo["size"]["width"]),
-        height=int(photo["size"]["height"]),
-        **pair_table(pairs, vocabulary.person, FROM_ONE_BASED),
-    )
+    size = {side: int(photo["size"][side]) for side in ("width", "height")}
+    name = str(photo["filename"])
+    return record_from_pairs(vocabulary, pairs, FROM_ONE_BASED, file_name=name, **size)
 
 
 def _labelled_objects(file: DataFile) -> dict[str, list[int]]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from hoi_d2.data.annotations import Annotations
 from hoi_d2.data.builtin import vcoco_vocabulary
-from hoi_d2.data.formats.building import Box, Name, Side, parallel
+from hoi_d2.data.formats.building import Box, Name, Side, zip_fields
 from hoi_d2.data.formats.data_file import DataFile
 from hoi_d2.errors import HOIError
 from hoi_d2.files import PathLike
@@ -100,7 +100,7 @@ def _instances_beside(file: DataFile) -> Path:
 
 
 def _vocabulary(entries: list[_Action], categories: list[str]) -> Vocabulary:
-    """V-COCO's own or, for a file with other actions or objects, one that allows every pairing."""
+    """V-COCO's vocabulary. A file with other names gets a new one that allows every pairing."""
     actions = tuple(action for entry in entries for action in entry.actions)
     official = vcoco_vocabulary()
     known = all(official.find_object(name) is not None for name in categories)
@@ -115,17 +115,18 @@ def _vocabulary(entries: list[_Action], categories: list[str]) -> Vocabulary:
 
 
 def _people_by_photo(entries: list[_Action]) -> dict[int, dict[int, list[tuple[int, int]]]]:
-    """By image id and then by annotated person's id, each (action, id of its object or 0)."""
+    """{image id: {person's annotation id: [(action, object's annotation id or 0 for none)]}}"""
     photos: dict[int, dict[int, list[tuple[int, int]]]] = {}
     first_action = 0
     for entry in entries:
         count = len(entry.ann_id)
         if len(entry.role_object_id) != count * len(entry.role_name):
             raise HOIError(f"{entry.action_name}: role_object_id needs an id a person and role")
-        rows = parallel(image_id=entry.image_id, ann_id=entry.ann_id, label=entry.label)
+        rows = zip_fields(entry, "image_id", "ann_id", "label")
         for position, (image_id, person, label) in enumerate(rows):
             labels = photos.setdefault(image_id, {}).setdefault(person, [])
             if label == 1:
+                # The list has one block of `count` ids for each role. The first is the agent's.
                 objects = entry.role_object_id[count + position :: count] or [0]
                 labels.extend(enumerate(objects, first_action))
         first_action += len(entry.actions)
@@ -142,8 +143,8 @@ def _record(
 ) -> HOIRecord:
     if absent := people.keys() - {item.id for item in listed}:
         raise HOIError(f"the COCO file lacks the person with annotation id {min(absent)}")
-    if strange := [item for item in listed if item.category_id not in classes]:
-        raise HOIError(f"COCO annotation {strange[0].id} has a category that is not listed")
+    if unknown := [item for item in listed if item.category_id not in classes]:
+        raise HOIError(f"COCO annotation {unknown[0].id} has a category that is not listed")
 
     boxes = np.array([item.bbox for item in listed]).reshape(-1, 4)
     boxes[:, 2:] = boxes[:, :2] + np.maximum(0, boxes[:, 2:] - 1)
