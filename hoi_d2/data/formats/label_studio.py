@@ -69,8 +69,8 @@ class _Task(msgspec.Struct):
 
 def read_label_studio(file: DataFile, *, accept_predictions: bool = False) -> NamedRecords:
     """
-    Read each task's ground-truth annotation or, failing that, its newest. A task that nobody
-    submitted is left out: it is no evidence that nothing happens in the photo.
+    Read each task's ground-truth annotation or, if it has none, its newest. A task that nobody
+    submitted is left out, because it does not show that nothing happens in the photo.
     """
     tasks: list[tuple[str, _Task]] = file.entries(_Task, file.outline)
     if not any(task.annotations for _, task in tasks):
@@ -112,8 +112,8 @@ def read_label_studio(file: DataFile, *, accept_predictions: bool = False) -> Na
 
 def _file_names(tasks: list[tuple[str, _Task]], upload_name: str) -> list[str]:
     """
-    The name that we stored in a task, the "original" or "stored" name of an upload, or else the
-    photo's address below the folder that all share.
+    The photo's name for each task. Tasks that we wrote hold it. An upload gets its "original" or
+    "stored" name, and any other photo gets its path below the folder that all of them share.
     """
     names, folders = [], {}
     for _, task in tasks:
@@ -135,27 +135,22 @@ def _file_names(tasks: list[tuple[str, _Task]], upload_name: str) -> list[str]:
 
 
 def _columns(results: list[_Result], data: dict[str, Any], ignored: set[str]) -> dict[str, Any]:
-    """The columns of a task's record. Choices that are no actions are added to `ignored`."""
+    """The columns of a task's record. Choices that are not actions are added to `ignored`."""
     # One region can be spread over several results that share an id.
     regions: dict[object, list[_Result]] = {}
     for position, item in enumerate(results):
         if item.type != "relation":
             regions.setdefault((position,) if item.id is None else item.id, []).append(item)
-    regions = {
-        key: parts
-        for key, parts in regions.items()
-        if any(part.type in ("rectanglelabels", "rectangle") for part in parts)
-    }
-    shapes = [next(p for p in parts if p.type.startswith("rect")) for parts in regions.values()]
-    labels = [_label(key, parts) for key, parts in regions.items()]
-    rows = {key: row for row, key in enumerate(regions)}
+    rows: dict[object, int] = {}
+    rectangles, labels = [], []
+    for key, parts in regions.items():
+        if shapes := [part for part in parts if part.type in ("rectanglelabels", "rectangle")]:
+            rows[key] = len(rows)
+            rectangles.append(shapes[0])
+            labels.append(_label(key, parts))
 
-    interactions = [
-        interaction
-        for item in results
-        if item.type == "relation"
-        for interaction in _relation(item, rows, labels)
-    ]
+    relations = [item for item in results if item.type == "relation"]
+    interactions = [row for item in relations for row in _interactions(item, rows, labels)]
     people = {key for key, row in rows.items() if name_key(labels[row]) == PERSON}
     unlabelled = [False] * len(rows)
     for item in results:
@@ -167,8 +162,8 @@ def _columns(results: list[_Result], data: dict[str, Any], ignored: set[str]) ->
             else:
                 ignored.add(f"{name!r} of {item.from_name!r}")
 
-    if shapes:
-        width, height = shapes[0].original_width, shapes[0].original_height
+    if rectangles:
+        width, height = rectangles[0].original_width, rectangles[0].original_height
     else:
         size = [data.get("width"), data.get("height")]
         width, height = size if all(type(side) is int and side > 0 for side in size) else [None] * 2
@@ -177,7 +172,7 @@ def _columns(results: list[_Result], data: dict[str, Any], ignored: set[str]) ->
         "actions": [parse_action(name) for _, _, name in interactions],
         "width": width,
         "height": height,
-        "boxes": [_box(shape) for shape in shapes],
+        "boxes": [_box(rectangle) for rectangle in rectangles],
         "unlabelled": unlabelled if any(unlabelled) else None,
         "subjects": [subject for subject, _, _ in interactions],
         "objects": [thing for _, thing, _ in interactions],
@@ -192,13 +187,13 @@ def _label(key: object, parts: list[_Result]) -> str:
 
 
 def _box(item: _Result) -> list[float]:
-    """Pixels from percentages. A turned rectangle gives the upright box around it."""
+    """Convert percentages to pixels. A rotated rectangle gives the upright box around it."""
     value, width, height = item.value, item.original_width, item.original_height
     if width is None or height is None:
         raise HOIError(f"the rectangle {item.id} lacks original_width or original_height")
     if value.x is None or value.y is None or value.width is None or value.height is None:
         raise HOIError(f"the rectangle {item.id} lacks x, y, width or height")
-    # The turn is clockwise, about the top left corner.
+    # The rotation is clockwise, about the top left corner.
     angle = math.radians(value.rotation or 0)
     across, down = value.width * width, value.height * height
     steps = [(right, below) for right in (0, across) for below in (0, down)]
@@ -207,10 +202,13 @@ def _box(item: _Result) -> list[float]:
     return [round(side / 100, 6) for side in (min(xs), min(ys), max(xs), max(ys))]
 
 
-def _relation(
+def _interactions(
     item: _Result, rows: dict[object, int], labels: list[str]
 ) -> Iterator[tuple[int, int, str]]:
-    """The person acts, whichever way the arrow was drawn. Between two people the arrow decides."""
+    """
+    The (subject row, object row, verb) for each verb of a relation. The person is the subject,
+    whichever way the arrow was drawn. Between two people, the arrow decides.
+    """
     if item.from_id not in rows or item.to_id not in rows:
         raise HOIError(f"the relation from {item.from_id} to {item.to_id} lacks a rectangle")
     start, end = rows[item.from_id], rows[item.to_id]

@@ -18,6 +18,13 @@ from hoi_d2.files import PathLike
 from hoi_d2.structures import NO_INTERACTION, NO_OBJECT, HOIRecord, Vocabulary
 
 _LOCAL_FILES = "/data/local-files/?d="
+_EMPTY_CONFIG = f"""<View>
+  <Image name="image" value="$image" zoom="true" />
+  <RectangleLabels name="label" toName="image" />
+  <Relations choice="multiple" />
+  <Choices name="{ACTION_CONTROL}" toName="image" choice="multiple" showInline="true"
+    perRegion="true" visibleWhen="region-selected" whenTagName="label" />
+</View>"""
 
 
 def local_files_prefix(images: Path | None) -> str:
@@ -42,19 +49,19 @@ def write_label_studio(
         objects, verbs: names for the labelling config to offer besides the vocabulary's.
     """
     records = annotations.records
-    # A model that found nothing leaves no scores, so a file without any box counts as guesses.
-    guessed = annotations.has_scores or not any(len(record.boxes) for record in records)
-    write_json(tasks_path, [_task(record, url_prefix, guessed) for record in records])
+    # A model that found nothing leaves no scores, so a file without boxes counts as predicted.
+    predicted = annotations.has_scores or not any(len(record.boxes) for record in records)
+    write_json(tasks_path, [_task(record, url_prefix, predicted) for record in records])
     with writing(config_path) as stream:
         stream.write(_config(annotations.vocabulary, objects, verbs).encode())
 
 
-def _task(record: HOIRecord, url_prefix: str, guessed: bool) -> dict[str, Any]:
+def _task(record: HOIRecord, url_prefix: str, predicted: bool) -> dict[str, Any]:
     if record.width is None or record.height is None:
         raise HOIError(
             f"{record.file_name}: Label Studio needs the size of the photo. Pass --images."
         )
-    if guessed:
+    if predicted:
         useful = record.actions != record.vocabulary.find_action(NO_INTERACTION)
         record = record.select_interactions(useful)
     percent = (record.boxes / ([record.width, record.height] * 2) * 100).clip(0, 100)
@@ -97,37 +104,23 @@ def _task(record: HOIRecord, url_prefix: str, guessed: bool) -> dict[str, Any]:
         "width": record.width,
         "height": record.height,
     }
-    if guessed:
+    if predicted:
         return {"data": data, "predictions": [{"model_version": "hoi_d2", "result": results}]}
     return {"data": data, "annotations": [{"result": results}]}
 
 
 def _config(vocabulary: Vocabulary, objects: Iterable[str], verbs: Iterable[str]) -> str:
-    view = ElementTree.Element("View")
-    ElementTree.SubElement(view, "Image", name="image", value="$image", zoom="true")
-
-    def offer(group: str, tag: str, names: Iterable[str], **attributes: str) -> None:
-        parent = ElementTree.SubElement(view, group, attributes)
-        for name in dict.fromkeys(names):
-            ElementTree.SubElement(parent, tag, value=name)
-
     objects = [name for name in objects if vocabulary.find_object(name) is None]
     verbs = [name for name in verbs if vocabulary.find_action(*parse_action(name)) is None]
     names = [str(action) for action in vocabulary.actions]
-    offer("RectangleLabels", "Label", [*vocabulary.objects, *objects], name="label", toName="image")
-    offer("Relations", "Relation", names + verbs, choice="multiple")
     alone = [names[action] for action, thing in vocabulary.combinations if thing == NO_OBJECT]
-    offer(
-        "Choices",
-        "Choice",
-        [*alone, UNLABELLED],
-        name=ACTION_CONTROL,
-        toName="image",
-        choice="multiple",
-        showInline="true",
-        perRegion="true",
-        visibleWhen="region-selected",
-        whenTagName="label",
-    )
+    view = ElementTree.fromstring(_EMPTY_CONFIG)
+    _, labels, relations, choices = view
+    for control, tag, offered in (
+        (labels, "Label", [*vocabulary.objects, *objects]),
+        (relations, "Relation", names + verbs),
+        (choices, "Choice", [*alone, UNLABELLED]),
+    ):
+        control.extend([ElementTree.Element(tag, value=name) for name in dict.fromkeys(offered)])
     ElementTree.indent(view)
     return ElementTree.tostring(view, encoding="unicode") + "\n"
