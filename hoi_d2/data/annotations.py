@@ -73,14 +73,14 @@ class Annotations:
 
     @cached_property
     def exif(self) -> bool:
-        """Whether boxes follow EXIF turns. HICO-DET and COCO were drawn on the stored pixels."""
+        """Whether to apply EXIF orientation. HICO-DET and COCO were labelled without it."""
         names = (record.file_name for record in self.records)
         public = all(COCO_PHOTO.search(name) or HICO_PHOTO.search(name) for name in names)
         return self.protocol not in ("hico", "vcoco") and not public
 
     @cached_property
     def image_ids(self) -> list[int]:
-        """For each record its COCO id or, where some photo has none, its position."""
+        """The COCO id of each record. Positions are used unless every photo has its own id."""
         ids = []
         for record in self.records:
             if record.file_name in self.coco_ids:
@@ -110,8 +110,8 @@ class Annotations:
 
     def without_unseen(self) -> Self:
         """
-        The training set of a zero-shot split. A pair with an unseen label goes with all its labels,
-        or it would teach the unseen class as a negative. Photos left without a pair go too.
+        The training set of a zero-shot split. A pair with an unseen label loses all its labels,
+        or it would teach the unseen class as a negative. Photos left without a pair are dropped.
         """
         is_unseen = np.zeros(len(self.vocabulary.combinations), dtype=bool)
         is_unseen[list(self.unseen)] = True
@@ -127,8 +127,8 @@ class Annotations:
             overlap = np.minimum(
                 pairwise_iou(people, people[unseen]), pairwise_iou(things, things[unseen])
             )
-            twin = (overlap >= SAME_PAIR_OVERLAP) & (classes[:, None] == classes[unseen])
-            kept = record.select_interactions(~(unseen | twin.any(axis=1)))
+            same_pair = (overlap >= SAME_PAIR_OVERLAP) & (classes[:, None] == classes[unseen])
+            kept = record.select_interactions(~(unseen | same_pair.any(axis=1)))
             if len(kept):
                 records.append(kept.select_boxes(np.union1d(kept.subjects, kept.objects)))
         return replace(self, records=records)

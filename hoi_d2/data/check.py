@@ -20,9 +20,9 @@ from hoi_d2.files import PathLike, file_digest
 from hoi_d2.structures import HOIRecord, name_key
 
 _SLACK = 1.0
-"""Pixels by which a box may pass the photo's edge: rounding does that much."""
+"""The pixels by which a box may pass the photo's edge, to allow for rounding."""
 _NEIGHBOURS = 10
-_ALIKE = 0.85
+_MIN_SIMILARITY = 0.85
 
 
 @dataclass
@@ -44,7 +44,7 @@ def check_dataset(
         images: the photo folder of each file. With none, no photo is opened.
     """
     findings = Findings()
-    owners: dict[str, tuple[int, str]] = {}
+    first_seen: dict[str, tuple[int, str]] = {}
     for number, file in enumerate(files):
         try:
             annotations = read_annotations(file, coco_instances, split=split, problems=findings)
@@ -64,8 +64,8 @@ def check_dataset(
                     found.errors.append(str(problem))
                     identity = str(path)
             _check_boxes(record, found)
-            owner, first = owners.setdefault(identity, (number, place))
-            if owner != number:
+            first_number, first = first_seen.setdefault(identity, (number, place))
+            if first_number != number:
                 found.errors.append(f"the photo is also in another split, as {first}.")
             elif first != place:
                 found.warnings.append(f"the photo is a copy of {first}.")
@@ -76,7 +76,7 @@ def check_dataset(
 
 
 def _check_photo(record: HOIRecord, path: Path, exif: bool, found: Problems) -> HOIRecord:
-    """The record with its size. The whole photo is decoded: a cut-off one has a good header."""
+    """Check or fill in the record's size. The pixels are decoded too, to notice a cut-off file."""
     height, width = read_photo(path, exif=exif).shape[:2]
     if record.width is None or record.height is None:
         return record.replace(width=width, height=height)
@@ -138,15 +138,16 @@ def _similar_names(splits: list[Annotations]) -> Iterator[str]:
             for index in set(record.actions.tolist()):
                 verbs.setdefault(name_key(record.vocabulary.actions[index].verb), place)
     for kind, places in (("object", objects), ("verb", verbs)):
-        for first, second in _alike(list(places)):
+        for first, second in _similar_pairs(list(places)):
             yield (
                 f"{places[second]}: the {kind} '{second}' is nearly '{first}' ({places[first]}). "
                 "They count as two classes."
             )
 
 
-def _alike(names: list[str]) -> list[tuple[str, str]]:
-    # Only neighbours in sorted order are compared. Sorting backwards too finds early typos.
+def _similar_pairs(names: list[str]) -> list[tuple[str, str]]:
+    # Only neighbours in sorted order are compared. A second order, by the reversed names,
+    # finds typos near the start of a name.
     pairs = set()
     for ordered in (sorted(names), sorted(names, key=lambda name: name[::-1])):
         for position, name in enumerate(ordered):
@@ -161,11 +162,11 @@ def _look_alike(first: str, second: str) -> bool:
         return False
     transposed = len(first) > 3 and sorted(first) == sorted(second)
     similarity = difflib.SequenceMatcher(None, first[:100], second[:100]).ratio()
-    return transposed or similarity >= _ALIKE or _stem(first) == _stem(second)
+    return transposed or similarity >= _MIN_SIMILARITY or _stem(first) == _stem(second)
 
 
 def _stem(name: str) -> str:
-    """Without accents, punctuation, English endings and doubled letters: "sitting" is "sit"."""
+    """Strip accents, punctuation, English endings and doubled letters: "sitting" gives "sit"."""
     letters = "".join(letter for letter in normalize("NFKD", name[:100]) if not combining(letter))
     words = (re.sub(r"(?<=..)(ing|es|ed|e|s)$", "", word) for word in re.split(r"[\W_]+", letters))
     return re.sub(r"(.)\1+", r"\1", "".join(words))

@@ -1,4 +1,4 @@
-"""Photos as people have them, turned into the 8-bit RGB pixels that a viewer shows."""
+"""Reading photos in the common formats as the 8-bit RGB pixels that a viewer shows."""
 
 import os
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ ImageLike = PathLike | Image.Image | np.ndarray
 
 MAX_PIXELS = 160_000_000
 
-# Pillow also knows icons, game textures and scientific data, and runs Ghostscript for EPS.
+# Only these are opened. Pillow also reads icons, textures and EPS, for which it runs Ghostscript.
 _SUFFIXES_BY_FORMAT = {
     "JPEG": ".jpg .jpeg .jpe .jfif .mpo",
     "PNG": ".png .apng",
@@ -93,7 +93,7 @@ def as_rgb(image: ImageLike) -> np.ndarray:
             (H, W, 3) RGB or (H, W, 4) RGBA.
 
     Returns:
-        (H, W, 3) uint8 RGB, writable and contiguous. An array that is so already is not copied.
+        (H, W, 3) uint8 RGB, writable and contiguous. An array in that form is not copied.
     """
     if isinstance(image, str | os.PathLike):
         return read_photo(image)
@@ -140,7 +140,7 @@ def _check_size(width: int, height: int) -> None:
 
 
 def _turn(image: Image.Image) -> Image.Transpose | None:
-    """Labelling tools draw on what a browser shows, which ignores XMP and a WebP's EXIF."""
+    """The turn that browsers, and so labelling tools, apply. They ignore XMP and a WebP's EXIF."""
     if image.format == "WEBP":
         return None
     try:
@@ -186,6 +186,6 @@ def _array_pixels(array: np.ndarray) -> np.ndarray:
 
 
 def fitted_size(width: int, height: int, longest_side: int) -> tuple[int, int]:
-    """The scaled (width, height). Neither is ever zero, as it can be in Pillow's `thumbnail`."""
+    """The scaled (width, height). Unlike in Pillow's `thumbnail`, neither can be zero."""
     scale = longest_side / max(width, height)
     return max(1, round(width * scale)), max(1, round(height * scale))

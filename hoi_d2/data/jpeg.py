@@ -28,7 +28,7 @@ def decode_without_end_marker(path: Path) -> Image.Image | None:
 
 
 def _finished_coefficients(content: bytes) -> int:
-    """A progressive file can end between scans. Each scan's header says what it completes."""
+    """How many coefficients the scans complete. A progressive file can be cut between scans."""
     # The last frame header is the photo's own, and earlier ones belong to thumbnails.
     photo = re.split(rb"\xff[\xc0-\xc2]\x00", content)[-1]
     total = 0

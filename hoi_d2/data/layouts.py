@@ -64,6 +64,6 @@ def vcoco_photos(split: str) -> Path:
 
 
 def _photo_folder(folders: tuple[str, ...], names: tuple[str, ...]) -> Path:
-    """The first that exists. Boxes alone can be trained on, so a missing one is no error yet."""
+    """The first folder that exists. It is no error if none does: some models need only boxes."""
     paths = [datasets_root() / folder / name for name, folder in product(names, folders)]
     return next(filter(Path.is_dir, paths), paths[0])

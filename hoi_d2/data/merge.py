@@ -1,4 +1,4 @@
-"""Merging HICO-DET's repeated boxes. It draws a person anew for each thing that they do."""
+"""Merging repeated boxes. HICO-DET has a separate box of a person for each of their actions."""
 
 import numpy as np
 

@@ -1,52 +1,46 @@
 """
-What a detector would find in a photo of which only the annotations exist.
+Simulating a detector's boxes for photos of which only the annotations exist.
 
-Annotations hold tight boxes of those who take part. A detector also gives loose boxes, repeats,
-bystanders and background objects, and a model that never saw them believes every pair.
+Annotations hold tight boxes, and only of the people and objects that interact. A detector also
+gives loose boxes, repeats, bystanders and background objects. A model that was trained without
+those gives every pair a high score.
 """
 
-from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 
 from hoi_d2.structures import HOIRecord
 
-CLEAN_SHARE = 0.25  # scenes left without clutter, as many photos are
-LOOSENESS = 0.05  # standard deviation of each side, as a share of the box
+CLEAN_SHARE = 0.25  # The share of photos that get no extra boxes.
+LOOSENESS = 0.05  # The standard deviation of each side, as a share of the box's size.
 REPEAT_SHARE = 0.15
 MEAN_BYSTANDERS = 1.2
 MEAN_BACKGROUND_OBJECTS = 2.5
 
 
 class DetectorSimulator:
-    """Borrows clutter from other scenes of `records`, mostly those with the same kind of object."""
+    """Takes its extra boxes from `records`, mostly from photos with the same kind of object."""
 
     def __init__(self, records: Sequence[HOIRecord]) -> None:
         self.person = records[0].vocabulary.person
         self.boxes = np.concatenate([r.boxes / ([r.width, r.height] * 2) for r in records])
         self.classes = np.concatenate([record.classes for record in records])
-        neighbours: dict[int, list[int]] = defaultdict(list)
-        start = 0
-        for record in records:
-            for object_class in set(record.classes.tolist()):
-                neighbours[object_class].extend(range(start, start + len(record.boxes)))
-            start += len(record.boxes)
+        photos = np.repeat(np.arange(len(records)), [len(record.boxes) for record in records])
+        is_person = self.classes == self.person
+        # For each class, the rows of the people and of the objects in photos that show that class.
         self.people: dict[int, np.ndarray] = {}
         self.objects: dict[int, np.ndarray] = {}
-        for object_class, listed in neighbours.items():
-            rows = np.array(listed)
-            is_person = self.classes[rows] == self.person
-            self.people[object_class], self.objects[object_class] = (
-                rows[is_person],
-                rows[~is_person],
-            )
+        for object_class in np.unique(self.classes).tolist():
+            nearby = np.isin(photos, photos[self.classes == object_class])
+            self.people[object_class] = np.flatnonzero(nearby & is_person)
+            self.objects[object_class] = np.flatnonzero(nearby & ~is_person)
 
     def __call__(self, record: HOIRecord, random: np.random.Generator) -> HOIRecord:
         """Boxes with scores, in the frame of `record`."""
         size = np.array([record.width, record.height] * 2)
         boxes = _loosen(record.boxes / size, LOOSENESS * random.uniform(0, 1.6), random)
-        # Detectors are sure of large things.
+        # Detectors give higher scores to larger boxes.
         doubt = 0.012 / np.sqrt(np.prod(boxes[:, 2:] - boxes[:, :2], axis=1).clip(min=1e-4))
         scores = 1 - doubt * random.exponential(1, len(boxes)) ** 2
         classes = record.classes
@@ -68,16 +62,16 @@ class DetectorSimulator:
         )
 
     def _borrow(self, record: HOIRecord, random: np.random.Generator) -> np.ndarray:
-        """Rows of `self.boxes` to add to a scene."""
+        """Rows of `self.boxes` to add to a photo."""
         things = record.classes[record.classes != self.person]
         topic = things[random.integers(len(things))] if len(things) else self.person
-        # Every scene has a person, so that entry holds the objects of all scenes.
+        # Every photo has a person, so the last pool holds the objects of all photos.
         pools = [
             (self.people[topic], MEAN_BYSTANDERS),
             (self.objects[topic], MEAN_BACKGROUND_OBJECTS / 2),
             (self.objects[self.person], MEAN_BACKGROUND_OBJECTS / 2),
         ]
-        # Geometric counts: usually few, and now and then a crowd.
+        # The geometric distribution usually gives a few boxes, and now and then a crowd.
         counts = [min(random.geometric(1 / (1 + mean)) - 1, 10) for _, mean in pools]
         return np.concatenate(
             [
@@ -93,7 +87,7 @@ def _loosen(boxes: np.ndarray, spread: float, random: np.random.Generator) -> np
 
 
 def _move(boxes: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """Shrink boxes in 0..1 towards the background, and put each somewhere of its own."""
+    """Shrink (N, 4) boxes in 0..1, as if they were further away, and place each at random."""
     sides = (boxes[:, 2:] - boxes[:, :2]) * random.uniform(0.15, 1, (len(boxes), 1))
     corners = random.random((len(boxes), 2)) * (1 - sides)
     return np.concatenate([corners, corners + sides], axis=1)

@@ -17,7 +17,7 @@ def split_annotations(
     spare = {verb: n // 2 for verb, n in Counter(v for found in verbs for v in found).items()}
     order = np.random.default_rng(seed).permutation(len(records)).tolist()
     held: set[int] = set()
-    # Photos with and without interactions are drawn apart, so that validation has positives.
+    # Photos with interactions are drawn separately, so that the validation part has some.
     for positive in (True, False):
         candidates = [index for index in order if bool(verbs[index]) == positive]
         wanted = len(held) + max(round(share * len(candidates)), positive)

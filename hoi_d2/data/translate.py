@@ -21,7 +21,7 @@ _VCOCO_MEANINGS = {
     Action("jump", "instr"): ("jump with", ["jump"]),
     Action("kick", "obj"): ("kick", ["kick"]),
     Action("lay", "instr"): ("lie on", ["lie_on"]),
-    # Not "inspect": everyone who plays with a thing looks at it.
+    # "inspect" is not a synonym, because everyone who plays with a thing also looks at it.
     Action("look", "obj"): ("look at", ["watch"]),
     Action("point", "instr"): ("point at", []),
     Action("read", "obj"): ("read", ["read"]),
@@ -36,6 +36,7 @@ _VCOCO_MEANINGS = {
     Action("work_on_computer", "instr"): ("work on", ["type_on"]),
 }
 _MEANINGS = {action.key: meaning for action, meaning in _VCOCO_MEANINGS.items()}
+_cached_ids_in = lru_cache(maxsize=32)(Vocabulary.ids_in)
 
 
 def spoken_verb(action: Action) -> str:
@@ -47,7 +48,10 @@ def spoken_verb(action: Action) -> str:
 
 @lru_cache(maxsize=32)
 def equivalent_actions(source: Vocabulary, target: Vocabulary) -> np.ndarray:
-    """(source actions, target actions) True for namesakes and, failing one, for synonyms."""
+    """
+    A (source actions, target actions) mask. Each target action matches the source action of the
+    same name or, if there is none, its synonyms.
+    """
 
     def means(first: Action, second: Action) -> bool:
         return second.role is None and second.key[0] in _MEANINGS.get(first.key, ("", []))[1]
@@ -61,19 +65,13 @@ def equivalent_actions(source: Vocabulary, target: Vocabulary) -> np.ndarray:
     return table
 
 
-@lru_cache(maxsize=32)
-def _object_classes(source: Vocabulary, target: Vocabulary) -> np.ndarray:
-    classes = [target.find_object(name) for name in source.objects]
-    return np.array([NO_OBJECT if found is None else found for found in classes])
-
-
 def translate(record: HOIRecord, target: Vocabulary) -> HOIRecord:
     """The record in `target`'s terms, without the boxes and interactions that it cannot express."""
     source = record.vocabulary
     if source is target or source == target:
         return record
-    classes = _object_classes(source, target)
-    if (unknown := classes[record.classes] == NO_OBJECT).any():
+    classes, _ = _cached_ids_in(source, target)
+    if (unknown := classes[record.classes] < 0).any():
         record = record.select_boxes(~unknown)
     object_classes = np.append(classes, NO_OBJECT)[record.object_classes]
     possible = target.combination_ids[:, object_classes].T >= 0

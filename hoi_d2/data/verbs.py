@@ -47,5 +47,5 @@ def _parse(phrase: str, known: Vocabulary, unfindable: Collection[str]) -> tuple
         raise HOIError(f'{phrase!r} has no verb. Write it like "hold {phrase}".')
     action = parse_action(" ".join(verb))
     action = Action(name_key(action.verb), action.role)
-    namesake = known.find_action(*action)
-    return action if namesake is None else known.actions[namesake], object_class
+    index = known.find_action(*action)
+    return action if index is None else known.actions[index], object_class

@@ -1,4 +1,4 @@
-"""Reading files, packed or not, and messages that name the file and the record."""
+"""Reading plain or gzipped files, with messages that name the file and the record."""
 
 import gzip
 import io
@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 
 MAX_BYTES = 4 << 30
 """The most text held at once: a JSON file once unpacked, or one line of JSON Lines."""
-_PIECE = 1 << 24
+_CHUNK = 1 << 24
 _WEB_PAGE = re.compile(rb"(?is)(\xef\xbb\xbf)?\s*(<.*)?<(!doctype html|html|head|body)\b")
 
 
@@ -56,7 +56,7 @@ class DataFile:
 
     @contextmanager
     def record(self, where: str) -> Iterator[None]:
-        """Blame what goes wrong in the block on one record, such as "line 3"."""
+        """Add the file and a record's place, such as "line 3", to any error in the block."""
         try:
             yield
         except (HOIError, msgspec.DecodeError, OverflowError, RecursionError) as problem:
@@ -73,7 +73,7 @@ class DataFile:
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
         try:
-            unpack: Any = gzip.open if is_packed(self.path) else nullcontext
+            unpack: Any = gzip.open if is_gzipped(self.path) else nullcontext
             with self.path.open("rb") as stored, unpack(stored) as stream:
                 if any(_WEB_PAGE.match(layer.peek(1024)[:1024]) for layer in (stored, stream)):
                     raise self.error(
@@ -102,8 +102,8 @@ class DataFile:
     def text(self) -> str:
         with self.open() as content, io.TextIOWrapper(content, "utf-8-sig") as stream:
             # Asking for the whole limit in one read would reserve that much memory.
-            pieces = islice(iter(lambda: stream.read(_PIECE), ""), MAX_BYTES // _PIECE + 1)
-            return self._within_limit("".join(pieces))
+            chunks = islice(iter(lambda: stream.read(_CHUNK), ""), MAX_BYTES // _CHUNK + 1)
+            return self._within_limit("".join(chunks))
 
     def decode(self, schema: Any) -> Any:
         """The whole file as JSON of the given msgspec type. Numbers may be written as strings."""
@@ -131,5 +131,5 @@ class DataFile:
         return entries
 
 
-def is_packed(path: PathLike) -> bool:
+def is_gzipped(path: PathLike) -> bool:
     return Path(path).suffix.lower() == ".gz"

@@ -71,17 +71,17 @@ def read_jsonl(file: DataFile, *, need_scores: bool = False) -> NamedRecords:
                 frame=line.frame,
                 time=line.time,
                 boxes=np.fromiter(corners, np.float64, 4 * len(instances)).reshape(-1, 4),
-                box_scores=_whole([item.score for item in instances]),
-                tracks=_whole([item.track for item in instances]),
+                box_scores=_column_if_complete([item.score for item in instances]),
+                tracks=_column_if_complete([item.track for item in instances]),
                 unlabelled=None if set(unlabelled) <= {None} else list(map(bool, unlabelled)),
                 subjects=np.array([item.subject for item in interactions]),
                 objects=np.array(objects),
-                scores=np.array(scores) if need_scores else _whole(scores),
+                scores=np.array(scores) if need_scores else _column_if_complete(scores),
             )
     return named
 
 
-def _whole(values: list[Any]) -> np.ndarray | None:
+def _column_if_complete(values: list[Any]) -> np.ndarray | None:
     return np.array(values) if values and None not in values else None
 
 
@@ -89,25 +89,25 @@ def _decode(text: str) -> _Line:
     try:
         line = _DECODER.decode(text)
     except msgspec.ValidationError as problem:
-        raise HOIError(f"{_photo_of(text)}{problem}") from None
+        raise HOIError(f"{_photo_prefix(text)}{problem}") from None
     except msgspec.DecodeError as problem:
         # Python's json module writes NaN and Infinity, which are not valid JSON.
         if "NaN" in text or "Infinity" in text:
-            raise HOIError(f"{_photo_of(text)}a score or box is NaN or infinite") from None
+            raise HOIError(f"{_photo_prefix(text)}a score or box is NaN or infinite") from None
         raise HOIError(f"{problem}. Each line must hold one whole record") from None
     if line.instances is None or line.interactions is None:
         # An empty photo may omit both lists. A misspelt key must not be read as an empty photo.
-        strange = set(msgspec.json.decode(text)) - set(_Line.__struct_fields__)
-        if strange:
+        unknown = set(msgspec.json.decode(text)) - set(_Line.__struct_fields__)
+        if unknown:
             raise HOIError(
                 f"{line.file_name}: expected `instances` and `interactions`, "
-                f"found {sorted(strange)}"
+                f"found {sorted(unknown)}"
             )
     return line
 
 
-def _photo_of(text: str) -> str:
-    """The start of a message about a line that could not be decoded."""
+def _photo_prefix(text: str) -> str:
+    """The photo's name and a colon, to start a message about a line that cannot be decoded."""
     found = re.search(r'"file_name"\s*:\s*"([^"]{1,300})"', text)
     return f"{found[1]}: " if found else ""
 
@@ -119,7 +119,7 @@ def _encode(record: HOIRecord) -> bytes:
 
 
 def write_jsonl(path: PathLike, records: Iterable[HOIRecord]) -> None:
-    """Write one line for each record, packed if the name ends in ".gz"."""
+    """Write one line for each record, gzipped if the name ends in ".gz"."""
     with writing(path) as stream:
         stream.writelines(map(_encode, records))
 

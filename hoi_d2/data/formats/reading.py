@@ -1,4 +1,4 @@
-"""Telling the formats apart."""
+"""Recognising the format of an annotation file, and calling its reader."""
 
 import re
 from collections import Counter
@@ -29,7 +29,7 @@ def read_annotations(
     problems: Problems | None = None,
 ) -> Annotations:
     """
-    Read annotations in any supported format, packed with gzip or not.
+    Read annotations in any supported format, gzipped or not.
 
     Args:
         coco_instances: the boxes for an official V-COCO file. By default they are looked for

@@ -1,4 +1,4 @@
-"""Writing files whole or not at all, packed or not."""
+"""Writing plain or gzipped files so that an interruption leaves no partial file."""
 
 import gzip
 from collections.abc import Iterator
@@ -7,14 +7,14 @@ from typing import IO, Any
 
 import msgspec
 
-from hoi_d2.data.formats.data_file import is_packed
+from hoi_d2.data.formats.data_file import is_gzipped
 from hoi_d2.files import PathLike, atomic_path
 
 
 @contextmanager
 def writing(path: PathLike) -> Iterator[IO[bytes]]:
-    """A stream that becomes `path` once it is written whole, packed if the name ends in ".gz"."""
-    opener: Any = gzip.open if is_packed(path) else open
+    """A stream that becomes `path` once it is written whole, gzipped if the name ends in ".gz"."""
+    opener: Any = gzip.open if is_gzipped(path) else open
     with atomic_path(path) as temporary, opener(temporary, "wb") as stream:
         yield stream
 
