@@ -1,9 +1,6 @@
-"""Putting each photo's predictions beside its annotations, and saying what does not fit."""
+"""Pairs each photo's predictions with its annotations, and reports the photos that differ."""
 
-import difflib
-from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
 from pathlib import PurePosixPath
 from unicodedata import normalize
 
@@ -12,28 +9,87 @@ import numpy as np
 from hoi_d2.data.annotations import Annotations
 from hoi_d2.errors import HOIError, some
 from hoi_d2.evaluation.table import Table
-from hoi_d2.structures import Action, HOIRecord, Vocabulary
+from hoi_d2.structures import HOIRecord, Vocabulary
 
+IGNORE_HINT = "--ignore-unknown leaves such predictions out"
 _CHUNK_ROWS = 1 << 16
-_IGNORE = "--ignore-unknown leaves such predictions out"
+_MAX_PATH_DEPTH = 16
 
 
-@dataclass(eq=False)
 class Alignment:
     """
     Attributes:
-        truth, found: one record each for every annotated photo. They are ordered by file name,
-            which is the official order and decides tied scores.
+        truth, found: the annotated and the predicted record of every annotated photo. They are
+            ordered by file name, which is the official order and decides tied scores.
         source: where the predictions came from, for messages.
-        ignore_unknown: whether foreign photos and names are notes, where they would be errors.
+        ignore_unknown: whether photos and names that the annotations lack get a note instead of
+            raising an error.
+        notes: messages for the user, by topic. Only the first message on a topic is kept.
     """
 
-    truth: list[HOIRecord]
-    found: list[HOIRecord]
-    source: str
-    ignore_unknown: bool
-    notes: list[str] = field(default_factory=list)
-    _topics: set[str] = field(default_factory=set)
+    def __init__(
+        self,
+        annotations: Annotations,
+        found: Iterable[HOIRecord],
+        source: str,
+        ignore_unknown: bool,
+    ) -> None:
+        self.source, self.ignore_unknown = source, ignore_unknown
+        self.notes: dict[str, str] = {}
+        self.truth = sorted(annotations.records, key=lambda record: record.file_name)
+        if not self.truth:
+            raise HOIError(f"{annotations.source} lists no photo.")
+        by_photo, extra = self._assign(list(found))
+        missing = [r.file_name for photo, r in enumerate(self.truth) if photo not in by_photo]
+        if extra:
+            problem = f"{source}: {some(extra)}: not among the photos of {annotations.source}"
+            if not by_photo:
+                raise HOIError(f"{problem}. Are these predictions for another split?")
+            # Extra photos are harmless. With annotated ones missing too, the split is likely wrong.
+            if missing and not ignore_unknown:
+                raise HOIError(
+                    f"{problem}, while there is no record for {some(missing)}. Are these "
+                    f"predictions for another split? {IGNORE_HINT}."
+                )
+            self.notes["extra"] = f"{problem}, and not scored."
+        if missing:
+            self.notes["missing"] = (
+                f"{source}: no record for {len(missing):,} of the {len(self.truth):,} annotated "
+                f"photos ({some(missing)}). Their pairs count as missed."
+            )
+        self._compare_sizes(by_photo)
+        empty = HOIRecord(vocabulary=annotations.vocabulary)
+        self.found = [by_photo.get(photo, empty) for photo in range(len(self.truth))]
+
+    def _assign(self, predictions: list[HOIRecord]) -> tuple[dict[int, HOIRecord], list[str]]:
+        """The predictions by their position in `truth`, and the file names that have none."""
+        by_photo, extra = {}, []
+        for record, photo in zip(predictions, _find_photos(self.truth, predictions), strict=True):
+            if record.scores is None and len(record):
+                raise HOIError(
+                    f"{self.source}: {record.file_name}: the interactions have no scores."
+                )
+            if photo is None:
+                extra.append(record.file_name)
+            elif photo in by_photo:
+                raise HOIError(
+                    f"{self.source}: {record.file_name}: a second record for the annotated photo "
+                    f"{self.truth[photo].file_name}. Each photo takes one."
+                )
+            else:
+                by_photo[photo] = record
+        return by_photo, extra
+
+    def _compare_sizes(self, by_photo: dict[int, HOIRecord]) -> None:
+        resized = []
+        for photo, record in by_photo.items():
+            sizes = record.width, record.height, self.truth[photo].width, self.truth[photo].height
+            if all(sizes) and sizes[:2] != sizes[2:]:
+                resized.append("{} ({}x{}, annotated {}x{})".format(record.file_name, *sizes))
+        if resized:
+            self.notes["resized"] = (
+                f"{self.source}: the size differs, so boxes may not line up: {some(resized)}."
+            )
 
     def chunks(self, vocabulary: Vocabulary) -> Iterator[tuple[Table, Table]]:
         """(truth, found) for runs of photos that are small enough to stay in the CPU's cache."""
@@ -43,147 +99,41 @@ class Alignment:
             found = Table.of(self.found[start:end], vocabulary, start)
             x1, y1, x2, y2 = found.boxes.T
             if len(inverted := np.flatnonzero((x2 < x1) | (y2 < y1))):
-                self.note_once(
+                self.notes.setdefault(
                     "inverted",
                     f"{self.source}: {self.found[found.box_photos[inverted[0]]].file_name}: a box "
                     "ends before it starts, and fits nothing. Boxes are x1, y1, x2, y2.",
                 )
             yield Table.of(self.truth[start:end], vocabulary, start), found
 
-    def note_once(self, topic: str, text: str) -> None:
-        """Note the first case of something that may occur in every chunk."""
-        if topic not in self._topics:
-            self._topics.add(topic)
-            self.notes.append(text)
-
     def place(self, photo: int, row: int) -> str:
-        """Names a predicted interaction."""
+        """Say where a predicted interaction is, for the start of a message."""
         return f"{self.source}: {self.found[photo].file_name}, interaction {row}"
-
-    def check_names(
-        self, vocabulary: Vocabulary, *, objects: bool, strict: bool, excused: Collection[Action]
-    ) -> None:
-        """
-        Report the predicted names that `vocabulary` lacks.
-
-        Args:
-            objects: whether the class of an interaction's object is scored.
-            strict: whether an unknown name is an error. It always is when no verb is known.
-            excused: actions that the data set has and these annotations leave out.
-        """
-        excused_keys = {action.key for action in excused}
-        unknown: dict[str, str] = {}
-        tables: dict[Vocabulary, tuple[np.ndarray, ...]] = {}
-        any_known = False
-        for photo, record in enumerate(self.found):
-            own = record.vocabulary
-            if own not in tables:
-                classes, actions = own.ids_in(vocabulary)
-                allowed = np.array([action.key in excused_keys for action in own.actions], bool)
-                bad_classes = np.append((classes < 0) & objects, False)
-                tables[own] = actions >= 0, (actions < 0) & ~allowed, bad_classes
-            known_action, bad_action, bad_class = tables[own]
-            any_known = any_known or known_action[record.actions].any()
-            for kind, bad, names in (
-                ("verb", bad_action, own.actions),
-                ("object", bad_class, own.objects),
-            ):
-                if bad.any():
-                    used = record.actions if kind == "verb" else record.object_classes
-                    ids, first_rows = np.unique(used, return_index=True)
-                    for index, row in zip(ids[bad[ids]], first_rows[bad[ids]], strict=True):
-                        unknown.setdefault(f"{kind} {str(names[index])!r}", self.place(photo, row))
-        if not unknown:
-            return
-        problem = _unknown_names(unknown, vocabulary)
-        if not any_known:
-            raise HOIError(f"{problem} No verb is shared: is the model for another data set?")
-        if strict and not self.ignore_unknown:
-            raise HOIError(f"{problem} {_IGNORE}.")
-        self.notes.append(f"{problem} Such predictions are not scored.")
-
-
-def _unknown_names(unknown: dict[str, str], vocabulary: Vocabulary) -> str:
-    first, *others = unknown
-    known = [f"verb {str(action)!r}" for action in vocabulary.actions]
-    known += [f"object {name!r}" for name in vocabulary.objects]
-    message = f"{unknown[first]}: the annotations have no {first}"
-    if close := difflib.get_close_matches(first, known, n=1, cutoff=0.8):
-        message += f" (the nearest is the {close[0]})"
-    return f"{message}, nor {some(others)}." if others else f"{message}."
-
-
-def align(
-    annotations: Annotations, predictions: Iterable[HOIRecord], source: str, ignore_unknown: bool
-) -> Alignment:
-    truth = sorted(annotations.records, key=lambda record: record.file_name)
-    if not truth:
-        raise HOIError(f"{annotations.source} lists no photo.")
-    predictions = list(predictions)
-    found: dict[int, HOIRecord] = {}
-    strangers, resized = [], []
-    for record, photo in zip(predictions, _find_photos(truth, predictions), strict=True):
-        if record.scores is None and len(record):
-            raise HOIError(f"{source}: {record.file_name}: the interactions have no scores.")
-        if photo is None:
-            strangers.append(record.file_name)
-        elif photo in found:
-            raise HOIError(
-                f"{source}: {record.file_name}: a second record for the annotated photo "
-                f"{truth[photo].file_name}. Each photo takes one."
-            )
-        else:
-            found[photo] = record
-            ours, theirs = (record.width, record.height), (truth[photo].width, truth[photo].height)
-            if all(ours + theirs) and ours != theirs:
-                resized.append(
-                    "{} ({}x{}, annotated {}x{})".format(record.file_name, *ours, *theirs)
-                )
-
-    missing = [record.file_name for photo, record in enumerate(truth) if photo not in found]
-    notes = []
-    if strangers:
-        problem = f"{source}: {some(strangers)}: not among the photos of {annotations.source}"
-        if not found:
-            raise HOIError(f"{problem}. Are these predictions for another split?")
-        # Extra photos are harmless. With annotated ones missing too, the split is likely wrong.
-        if missing and not ignore_unknown:
-            raise HOIError(
-                f"{problem}, while there is no record for {some(missing)}. Are these predictions "
-                f"for another split? {_IGNORE}."
-            )
-        notes.append(f"{problem}, and not scored.")
-    if missing:
-        notes.append(
-            f"{source}: no record for {len(missing):,} of the {len(truth):,} annotated photos "
-            f"({some(missing)}). Their pairs count as missed."
-        )
-    if resized:
-        notes.append(f"{source}: the size differs, so boxes may not line up: {some(resized)}.")
-    nothing = HOIRecord(vocabulary=annotations.vocabulary)
-    aligned = [found.get(photo, nothing) for photo in range(len(truth))]
-    return Alignment(truth, aligned, source, ignore_unknown, notes)
 
 
 def _find_photos(truth: list[HOIRecord], predictions: list[HOIRecord]) -> list[int | None]:
     """
-    The position in `truth` of each prediction's photo. The two files may count folders from
-    different places, so a name also fits one that it ends with, or the only one that ends with it.
+    The position in `truth` of each prediction's photo. The two files may give paths relative to
+    different folders, so "val/1.jpg" also matches an annotated "1.jpg", and "1.jpg" matches an
+    annotated "val/1.jpg" if no other annotated path ends that way.
     """
     exact = {record.file_name: photo for photo, record in enumerate(truth)}
     photos = [exact.get(record.file_name) for record in predictions]
     if None not in photos:
         return photos
     taken = set(photos)
-    parts = [_parts(record.file_name) for record in truth]
-    whole = {path: photo for photo, path in enumerate(parts)}
-    endings = [(end, photo) for photo, path in enumerate(parts) for end in _endings(path)]
-    counts = Counter(end for end, _ in endings)
-    only = {end: photo for end, photo in endings if counts[end] == 1}
+    by_path: dict[tuple[str, ...], int] = {}
+    by_ending: dict[tuple[str, ...], int | None] = {}
+    for position, record in enumerate(truth):
+        path = _parts(record.file_name)
+        by_path[path] = position
+        for end in _endings(path):
+            by_ending[end] = None if end in by_ending else position
     for position, record in enumerate(predictions):
         if photos[position] is None:
             path = _parts(record.file_name)
-            photo = next((whole[end] for end in _endings(path) if end in whole), only.get(path))
+            shorter = (by_path[end] for end in _endings(path) if end in by_path)
+            photo = next(shorter, by_ending.get(path))
             photos[position] = None if photo in taken else photo
     return photos
 
@@ -192,5 +142,6 @@ def _parts(name: str) -> tuple[str, ...]:
     return PurePosixPath(normalize("NFC", name).replace("\\", "/")).parts
 
 
-def _endings(parts: tuple[str, ...], most: int = 16) -> list[tuple[str, ...]]:
-    return [parts[start:] for start in range(max(0, len(parts) - most), len(parts))]
+def _endings(parts: tuple[str, ...]) -> list[tuple[str, ...]]:
+    """The path without its first 0, 1, 2... folders, longest first."""
+    return [parts[start:] for start in range(max(0, len(parts) - _MAX_PATH_DEPTH), len(parts))]

@@ -1,15 +1,33 @@
-"""Where the main task's lost mAP went, which mistakes are worst, and how sure the score is."""
+"""Error analysis of the main task: causes of lost mAP, worst mistakes and confidence intervals."""
 
 from collections.abc import Iterator
+from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
 
-from hoi_d2.evaluation.mistakes import Cause, causes, missed
+from hoi_d2.evaluation.matching import MIN_OVERLAP, Overlap, best_match, nearest_box, pair_overlap
 from hoi_d2.evaluation.precision import Curve, rank, rank_by_class
+from hoi_d2.evaluation.protocols import Protocol, Verdicts
 from hoi_d2.evaluation.results import Evaluation
+from hoi_d2.evaluation.table import photo_keys
+from hoi_d2.structures import NO_OBJECT, box_iou
 
-_NORMAL_95 = 1.96
+_Z_SCORE_95 = 1.96
+
+
+class Cause(IntEnum):
+    """Why AP was lost. Those before MISSED are kinds of false positive, and NONE marks a hit."""
+
+    PERSON_BOX = 0
+    OBJECT_BOX = 1
+    BOTH_BOXES = 2
+    PAIRING = 3
+    VERB = 4
+    DUPLICATE = 5
+    MISSED = 6
+    NOT_ANNOTATED = 7
+    NONE = 8
 
 
 class Mistake(NamedTuple):
@@ -32,9 +50,10 @@ class Analysis:
         for chunk in evaluation.alignment.chunks(protocol.vocabulary):
             verdicts = protocol.judge(*chunk)[name]
             found, truth = verdicts.found, verdicts.truth
-            why = causes(verdicts, protocol)
-            detections.append((verdicts.labels, found.scores, found.photos, found.rows, why))
-            pairs.append((verdicts.truth_labels, truth.photos, truth.rows, missed(verdicts)))
+            causes = _causes(verdicts, protocol)
+            missed = ~_fits(truth.keys, found.keys, pair_overlap(truth, found))
+            detections.append((found.labels, found.scores, found.photos, found.rows, causes))
+            pairs.append((truth.labels, truth.photos, truth.rows, missed))
         self._labels, self._scores, self._photos, self._rows, self._causes = map(
             np.concatenate, zip(*detections, strict=True)
         )
@@ -46,8 +65,8 @@ class Analysis:
     def losses(self) -> np.ndarray:
         """
         (classes, causes) fractions; each row adds up to 1 - AP. Recall that is never reached is
-        MISSED. The rest is lost precision, shared among the false positives that rank above the
-        point where it is read.
+        charged to MISSED. The rest is lost precision. Each hit's precision is read at the next peak
+        of the curve, so its loss is shared among the false positives that rank above that peak.
         """
         table = np.zeros((len(self._ranked), Cause.NONE))
         for label, (curve, rows) in enumerate(zip(self._result.curves, self._ranked, strict=True)):
@@ -68,6 +87,7 @@ class Analysis:
         the small classes of a resampling.
         """
         result, count = self._result, self._photo_count
+        # For each class, the photos of its detections down to the last hit, and the hits' ranks.
         classes = []
         for curve, rows in zip(result.curves, self._ranked, strict=True):
             photos = self._photos[rows[: curve.ranks[-1] if len(curve.ranks) else 0]]
@@ -83,12 +103,12 @@ class Analysis:
                 drawn = hits[weights[hits] > 0]
                 curve = Curve(weights[drawn].cumsum(), weights.cumsum()[drawn], positives[label])
                 ap[label] = curve.average_precision(result.task.recalls)
-            # A class that this draw happens to lack says nothing about the model.
-            counts = (positives > 0) | (result.positives == 0)
+            # Classes whose annotated pairs were all left out of this resampling are skipped.
+            counted = (positives > 0) | (result.positives == 0)
             for name, members in result.groups.items():
-                if counts[members].any():
-                    means[name].append(100 * ap[members[counts[members]]].mean())
-        return {name: _NORMAL_95 * float(np.std(values or [0])) for name, values in means.items()}
+                if counted[members].any():
+                    means[name].append(100 * ap[members[counted[members]]].mean())
+        return {name: _Z_SCORE_95 * float(np.std(values or [0])) for name, values in means.items()}
 
     def worst(self, cause: Cause) -> Iterator[Mistake]:
         """False positives from the best score down, or missed pairs from the smallest class up."""
@@ -98,7 +118,48 @@ class Analysis:
             chosen = chosen[np.argsort(self._result.positives[labels[chosen]], kind="stable")]
         else:
             labels, photos, rows = self._labels, self._photos, self._rows
-            costly = self._result.positives[labels] > 0
-            chosen = np.flatnonzero((self._causes == cause) & costly)
+            is_annotated = self._result.positives[labels] > 0
+            chosen = np.flatnonzero((self._causes == cause) & is_annotated)
             chosen = chosen[rank(self._scores[chosen])]
         return (Mistake(cause, int(photos[i]), int(rows[i]), int(labels[i])) for i in chosen)
+
+
+def _fits(keys: np.ndarray, truth_keys: np.ndarray, overlap: Overlap) -> np.ndarray:
+    return best_match(keys, truth_keys, overlap)[1] >= MIN_OVERLAP
+
+
+def _causes(verdicts: Verdicts, protocol: Protocol) -> np.ndarray:
+    """The `Cause` of each detection."""
+    found, hits, truth = verdicts
+    # Where the object's class is not scored, multiplying by 0 makes all classes equal.
+    weight = int(protocol.scores_object_class)
+    object_keys = photo_keys(found.photos, weight * found.object_classes)
+    pair_keys = photo_keys(truth.photos, weight * truth.object_classes)
+    box_keys = photo_keys(truth.box_photos, weight * truth.classes)
+
+    def subjects(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
+        return box_iou(found.boxes[found.subjects[rows]], truth.boxes[truth.subjects[others]])
+
+    def objects(rows: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+        return box_iou(found.boxes[found.objects[rows]], truth.boxes[boxes])
+
+    pairs = pair_overlap(found, truth)
+    is_person = truth.classes == protocol.vocabulary.person
+    _, overlaps = nearest_box(found, found.subjects, truth, is_person)
+    person_fits = overlaps[found.subjects] >= MIN_OVERLAP
+    object_fits = _fits(object_keys, box_keys, objects)
+    no_object = found.objects == NO_OBJECT
+    person_has_label = _fits(found.keys, truth.keys, subjects)
+    # The first that applies is the cause.
+    tests = [
+        (hits, Cause.NONE),
+        (_fits(found.keys, truth.keys, pairs), Cause.DUPLICATE),
+        (~person_fits & (object_fits | no_object), Cause.PERSON_BOX),
+        (~person_fits, Cause.BOTH_BOXES),
+        (person_has_label & object_fits, Cause.PAIRING),
+        (person_has_label, Cause.OBJECT_BOX),
+        (no_object | _fits(object_keys, pair_keys, pairs), Cause.VERB),
+        (~object_fits, Cause.OBJECT_BOX),
+    ]
+    conditions, choices = zip(*tests, strict=True)
+    return np.select(conditions, choices, default=Cause.PAIRING).astype(np.int8)

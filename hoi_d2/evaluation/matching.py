@@ -60,6 +60,11 @@ def first_claims(scores: np.ndarray, rows: np.ndarray, targets: np.ndarray) -> n
     return hits
 
 
+def best_of_each(table: Table, groups: np.ndarray) -> Table:
+    """Keep the best-scoring interaction of each group. `groups` is (T,) and not negative."""
+    return table.select(first_claims(table.scores, np.arange(len(table)), groups))
+
+
 def pair_overlap(found: Table, truth: Table, iou: IoU = box_iou) -> Overlap:
     """The smaller of the person and the object IoU. Two absent objects agree fully."""
 
@@ -72,30 +77,31 @@ def pair_overlap(found: Table, truth: Table, iou: IoU = box_iou) -> Overlap:
     return overlap
 
 
+def match_pairs(
+    found: Table, truth: Table, iou: IoU = box_iou, min_overlap: float = MIN_OVERLAP
+) -> tuple[np.ndarray, np.ndarray]:
+    """The rows of `found` that fit a pair with their label, and the truth row each fits best."""
+    targets, overlaps = best_match(found.keys, truth.keys, pair_overlap(found, truth, iou))
+    rows = np.flatnonzero(overlaps >= min_overlap)
+    return rows, targets[rows]
+
+
 def nearest_box(
-    found: Table, asked: np.ndarray, truth: Table, among: np.ndarray, iou: IoU = box_iou
+    found: Table, boxes: np.ndarray, truth: Table, allowed: np.ndarray, iou: IoU = box_iou
 ) -> tuple[np.ndarray, np.ndarray]:
     """
-    For each box of `found`, the row among the given boxes of `truth` that it overlaps most, and
-    that overlap. Rows that are not `asked` for, or have no such box in their photo, get -1 and 0.
+    For each box of `found`, the annotated box of its photo that it overlaps most, and that overlap.
+
+    Args:
+        boxes: the box rows of `found` to look up. All other rows get -1 and 0.
+        allowed: a mask of the boxes of `truth` to choose from.
     """
     photos = np.full(len(found.boxes), -1)
-    photos[asked] = np.append(found.box_photos, -1)[asked]
+    photos[boxes] = found.box_photos[boxes]
+    choices = np.flatnonzero(allowed)
     targets, overlaps = best_match(
         photos,
-        truth.box_photos[among],
-        lambda rows, others: iou(found.boxes[rows], truth.boxes[among[others]]),
+        truth.box_photos[choices],
+        lambda rows, others: iou(found.boxes[rows], truth.boxes[choices[others]]),
     )
-    return np.append(among, -1)[targets], overlaps
-
-
-def nearest_person(
-    found: Table, truth: Table, person: int, iou: IoU = box_iou
-) -> tuple[np.ndarray, np.ndarray]:
-    """`nearest_box` for the subjects of `found`, among the people of `truth`."""
-    return nearest_box(found, found.subjects, truth, np.flatnonzero(truth.classes == person), iou)
-
-
-def photo_keys(photos: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """One number for each (photo, label)."""
-    return (photos << 32) + labels
+    return np.append(choices, -1)[targets], overlaps

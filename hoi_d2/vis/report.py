@@ -7,8 +7,7 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from hoi_d2.evaluation.analysis import Analysis
-from hoi_d2.evaluation.mistakes import Cause
+from hoi_d2.evaluation.analysis import Analysis, Cause
 from hoi_d2.evaluation.precision import Curve
 from hoi_d2.evaluation.results import Evaluation
 from hoi_d2.evaluation.text import summary_rows

@@ -12,8 +12,7 @@ from PIL import Image
 from hoi_d2.data.annotations import photo_path
 from hoi_d2.data.images import fitted_size, read_photo
 from hoi_d2.errors import HOIError
-from hoi_d2.evaluation.analysis import Analysis, Mistake
-from hoi_d2.evaluation.mistakes import Cause
+from hoi_d2.evaluation.analysis import Analysis, Cause, Mistake
 from hoi_d2.evaluation.results import Evaluation
 from hoi_d2.structures import NO_OBJECT, HOIRecord, box_iou
 from hoi_d2.vis.overlay import draw_overlay

@@ -8,8 +8,7 @@ from hoi_d2 import HOIError
 from hoi_d2.data.annotations import Annotations
 from hoi_d2.data.formats import read_annotations
 from hoi_d2.evaluation import alignment, main_metric, matching, read_predictions, score_predictions
-from hoi_d2.evaluation.analysis import Analysis
-from hoi_d2.evaluation.mistakes import Cause
+from hoi_d2.evaluation.analysis import Analysis, Cause
 from hoi_d2.structures import box_iou
 
 HOLD = ANNA, "hold", "cup", CUP

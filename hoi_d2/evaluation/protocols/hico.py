@@ -7,16 +7,10 @@ import numpy as np
 
 from hoi_d2.data.annotations import Annotations
 from hoi_d2.errors import HOIError
-from hoi_d2.evaluation.matching import (
-    MIN_OVERLAP,
-    best_match,
-    first_claims,
-    pair_overlap,
-    photo_keys,
-)
+from hoi_d2.evaluation.matching import MIN_OVERLAP, first_claims, match_pairs
 from hoi_d2.evaluation.precision import OFFICIAL_RECALLS, UPT_RECALLS
 from hoi_d2.evaluation.protocols.base import Protocol, Task, Verdicts
-from hoi_d2.evaluation.table import UNKNOWN_CLASS, Table
+from hoi_d2.evaluation.table import UNKNOWN_CLASS, Table, photo_keys
 from hoi_d2.structures import NO_OBJECT, box_iou
 from hoi_d2.structures.boxes import FROM_ONE_BASED
 
@@ -25,37 +19,41 @@ from hoi_d2.structures.boxes import FROM_ONE_BASED
 class Rules:
     """
     Attributes:
-        most_per_photo: how many of a photo's best detections are kept.
+        max_per_photo: how many of a photo's best detections are kept.
         skips_empty_photos: detections on photos without a pair are not false positives.
-        misreads_boxes: continuous float32 boxes are taken for 1-based inclusive ones.
+        assumes_one_based_boxes: the port reads continuous float32 boxes as 1-based inclusive
+            ones, which makes them a pixel larger at the left and the top.
         ignores_slivers: boxes that share a strip at most one pixel thick do not overlap.
-        strict: an overlap of exactly 0.5 is no match.
-        precision: the type in which IoU is computed.
+        iou_dtype: the type in which IoU is computed.
+        recalls, keeps_absent: as in `Task`.
     """
 
-    most_per_photo: int | None = None
+    max_per_photo: int | None = None
     skips_empty_photos: bool = False
-    misreads_boxes: bool = False
+    assumes_one_based_boxes: bool = False
     ignores_slivers: bool = False
-    strict: bool = False
-    precision: type = np.float64
+    min_overlap: float = MIN_OVERLAP
+    iou_dtype: type = np.float64
     recalls: Sequence[float] = OFFICIAL_RECALLS
     keeps_absent: bool = True
 
     def iou(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        values = box_iou(*(boxes.astype(self.precision, copy=False) for boxes in (first, second)))
+        values = box_iou(*(boxes.astype(self.iou_dtype, copy=False) for boxes in (first, second)))
         if self.ignores_slivers:
             shared = np.minimum(first, second)[:, 2:] - np.maximum(first, second)[:, :2]
             values[(shared <= 1).any(axis=1)] = 0
         return values
 
 
+_ABOVE_HALF = np.nextafter(MIN_OVERLAP, 1)  # An overlap of exactly 0.5 is no match.
 _PPDM = Rules(skips_empty_photos=True, ignores_slivers=True, keeps_absent=False)
 VARIANTS = {
     "official": Rules(),
-    "qpic": replace(_PPDM, most_per_photo=100, misreads_boxes=True),
+    "qpic": replace(_PPDM, max_per_photo=100, assumes_one_based_boxes=True),
     "ppdm": _PPDM,
-    "upt": Rules(skips_empty_photos=True, strict=True, precision=np.float32, recalls=UPT_RECALLS),
+    "upt": Rules(
+        skips_empty_photos=True, min_overlap=_ABOVE_HALF, iou_dtype=np.float32, recalls=UPT_RECALLS
+    ),
 }
 
 
@@ -88,40 +86,33 @@ class HicoProtocol(Protocol):
             self.tasks["known_object"] = known
 
     def classes_of(self, table: Table) -> np.ndarray:
-        """The interaction class of each row, or -1."""
+        """(T,) the HICO-DET class of each action and its object, or -1 where there is none."""
         things = table.object_classes
-        labels = self.vocabulary.combination_ids[table.actions, np.maximum(things, NO_OBJECT)]
+        labels = self.vocabulary.combination_ids[table.labels, np.maximum(things, NO_OBJECT)]
         return np.where(things == UNKNOWN_CLASS, -1, labels)
 
     def judge(self, truth: Table, found: Table) -> dict[str, Verdicts]:
-        found = self._scored(truth, found)
-        labels, truth_labels = self.classes_of(found), self.classes_of(truth)
-        targets, overlaps = best_match(
-            photo_keys(found.photos, labels),
-            photo_keys(truth.photos, truth_labels),
-            pair_overlap(found, truth, self.rules.iou),
-        )
-        fits = overlaps > MIN_OVERLAP if self.rules.strict else overlaps >= MIN_OVERLAP
-        hits = first_claims(found.scores, np.flatnonzero(fits), targets[fits])
-        verdicts = {"default": Verdicts(found, labels, hits, truth, truth_labels)}
+        truth = replace(truth, labels=self.classes_of(truth))
+        found = self._detections_that_count(truth, found)
+        matches = match_pairs(found, truth, self.rules.iou, self.rules.min_overlap)
+        hits = first_claims(found.scores, *matches)
+        verdicts = {"default": Verdicts(found, hits, truth)}
         if "known_object" in self.tasks:
             known = self._object_is_known(truth, found)
-            verdicts["known_object"] = Verdicts(
-                found.select(known), labels[known], hits[known], truth, truth_labels
-            )
+            verdicts["known_object"] = Verdicts(found.select(known), hits[known], truth)
         return verdicts
 
-    def _scored(self, truth: Table, found: Table) -> Table:
-        valid = self.classes_of(found) >= 0
-        self._note_invalid(found, ~valid & (found.object_classes != UNKNOWN_CLASS))
-        found = found.select(valid)
-        if self.rules.most_per_photo:
+    def _detections_that_count(self, truth: Table, found: Table) -> Table:
+        labels = self.classes_of(found)
+        self._note_invalid(found, (labels < 0) & (found.object_classes != UNKNOWN_CLASS))
+        found = found.relabel(labels)
+        if self.rules.max_per_photo:
             order = np.lexsort((-found.scores, found.photos))
             place = np.arange(len(found)) - np.searchsorted(found.photos, found.photos)
-            found = found.select(np.sort(order[place < self.rules.most_per_photo]))
+            found = found.select(np.sort(order[place < self.rules.max_per_photo]))
         if self.rules.skips_empty_photos:
             found = found.select(np.isin(found.photos, truth.photos))
-        if self.rules.misreads_boxes:
+        if self.rules.assumes_one_based_boxes:
             found = replace(found, boxes=found.boxes.astype(np.float32) + FROM_ONE_BASED)
         return found
 
@@ -129,14 +120,15 @@ class HicoProtocol(Protocol):
         if invalid.any():
             row = invalid.argmax()
             thing = (*self.vocabulary.objects, "no object")[found.object_classes[row]]
-            self.alignment.note_once(
+            self.alignment.notes.setdefault(
                 "invalid",
                 f"{self.alignment.place(found.photos[row], found.rows[row])}: "
-                f"{self.vocabulary.actions[found.actions[row]]} with {thing} is not one of the "
+                f"{self.vocabulary.actions[found.labels[row]]} with {thing} is not one of the "
                 f"{len(self.vocabulary.combinations)} classes. Such predictions are not scored.",
             )
 
     def _object_is_known(self, truth: Table, found: Table) -> np.ndarray:
+        """(T,) whether each detection's photo is labelled with its object, visible or not."""
         invisible = self.annotations.invisible_objects
         extras = [
             (photo, thing)

@@ -6,13 +6,11 @@ from hoi_d2.data.annotations import Annotations
 from hoi_d2.data.builtin import vcoco_tasks, vcoco_vocabulary
 from hoi_d2.evaluation.matching import (
     MIN_OVERLAP,
-    best_match,
     candidates,
     first_claims,
+    match_pairs,
     nearest_box,
-    nearest_person,
     pair_overlap,
-    photo_keys,
 )
 from hoi_d2.evaluation.protocols.base import Protocol, Task, Verdicts
 from hoi_d2.evaluation.table import Table
@@ -34,47 +32,41 @@ class PairProtocol(Protocol):
         self.tasks = {"default": task}
         if names and (self.vocabulary.ids_in(vcoco_vocabulary())[1] >= 0).all():
             self.title = "V-COCO pair mAP (not the official role AP)"
-            self.excused = vcoco_tasks()
+            self.ignored_actions = vcoco_tasks()
         self._can_lack_object = np.zeros(len(names), dtype=bool)
         for record in annotations.records:
             self._can_lack_object[record.actions[record.objects == NO_OBJECT]] = True
 
     def judge(self, truth: Table, found: Table) -> dict[str, Verdicts]:
-        # A guess without an object is judged only if its action is annotated that way somewhere.
-        found = found.select((found.objects != NO_OBJECT) | self._can_lack_object[found.actions])
-        keys = photo_keys(found.photos, found.actions), photo_keys(truth.photos, truth.actions)
-        rows, targets = self._fits(truth, found, *keys)
+        found, rows, targets = self._match(truth, found)
         hits = first_claims(found.scores, rows, targets)
         if truth.unlabelled.any():
             judged = ~self._on_unlabelled(truth, found)
             judged[rows] = True
             found, hits = found.select(judged), hits[judged]
-        return {"default": Verdicts(found, found.actions, hits, truth, truth.actions)}
+        return {"default": Verdicts(found, hits, truth)}
+
+    def _match(self, truth: Table, found: Table) -> tuple[Table, np.ndarray, np.ndarray]:
+        """The detections that count, the rows of those that fit, and the truth rows they fit."""
+        # A detection without an object counts only if its action is annotated that way somewhere.
+        found = found.select((found.objects != NO_OBJECT) | self._can_lack_object[found.labels])
+        return found, *match_pairs(found, truth)
 
     def _on_unlabelled(self, truth: Table, found: Table) -> np.ndarray:
         """Which detections have an unlabelled person as subject, or an unlabelled object."""
-        person = self.vocabulary.person
-        people, overlaps = nearest_person(found, truth, person)
+        is_person = truth.classes == self.vocabulary.person
+        people, overlaps = nearest_box(found, found.subjects, truth, is_person)
         by_subject = (overlaps >= MIN_OVERLAP) & truth.unlabelled[people]
-        things, overlaps = nearest_box(
-            found, found.objects, truth, np.arange(len(truth.box_photos))
-        )
-        # On a person the flag is about what they do, not about what is done to them.
-        flagged = truth.unlabelled[things] & (truth.classes[things] != person)
-        return by_subject[found.subjects] | ((overlaps >= MIN_OVERLAP) & flagged)[found.objects]
-
-    def _fits(
-        self, truth: Table, found: Table, keys: np.ndarray, truth_keys: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        targets, overlaps = best_match(keys, truth_keys, pair_overlap(found, truth))
-        rows = np.flatnonzero(overlaps >= MIN_OVERLAP)
-        return rows, targets[rows]
+        things, overlaps = nearest_box(found, found.objects, truth, truth.classes != NO_OBJECT)
+        # A person's flag says that their own actions are unlabelled, so it is ignored on objects.
+        by_object = (overlaps >= MIN_OVERLAP) & (truth.unlabelled & ~is_person)[things]
+        return by_subject[found.subjects] | by_object[found.objects]
 
 
 class HoiaProtocol(PairProtocol):
     """
     The class of both boxes counts, and a detection claims every annotated pair that it fits.
-    The mean is over all verbs, annotated or not.
+    One without an object is a false positive. The mean is over all verbs, annotated or not.
     """
 
     title = "HOI-A"
@@ -82,22 +74,15 @@ class HoiaProtocol(PairProtocol):
     keeps_absent = True
     scores_object_class = True
 
-    def __init__(self, annotations: Annotations) -> None:
-        super().__init__(annotations)
-        # A detection without an object is a false positive here.
-        self._can_lack_object[:] = True
-
-    def _fits(
-        self, truth: Table, found: Table, keys: np.ndarray, truth_keys: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def _match(self, truth: Table, found: Table) -> tuple[Table, np.ndarray, np.ndarray]:
         overlap = pair_overlap(found, truth)
         classes, truth_classes = (
             table.classes[np.stack([table.subjects, table.objects], 1)] for table in (found, truth)
         )
         fitting = [np.zeros((2, 0), dtype=np.int64)]
-        for rows, targets in candidates(keys, truth_keys):
+        for rows, targets in candidates(found.keys, truth.keys):
             same_classes = (classes[rows] == truth_classes[targets]).all(axis=1)
             fits = same_classes & (overlap(rows, targets) >= MIN_OVERLAP)
             fitting.append(np.stack([rows[fits], targets[fits]]))
         rows, targets = np.concatenate(fitting, axis=1)
-        return rows, targets
+        return found, rows, targets

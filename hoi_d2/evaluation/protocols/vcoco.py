@@ -8,9 +8,9 @@ from hoi_d2.data.annotations import Annotations
 from hoi_d2.data.builtin import AGENT, POINT, vcoco_tasks
 from hoi_d2.errors import HOIError
 from hoi_d2.evaluation.alignment import Alignment
-from hoi_d2.evaluation.matching import MIN_OVERLAP, first_claims, nearest_person
+from hoi_d2.evaluation.matching import MIN_OVERLAP, best_of_each, first_claims, nearest_box
 from hoi_d2.evaluation.protocols.base import Protocol, Task, Verdicts
-from hoi_d2.evaluation.table import Table
+from hoi_d2.evaluation.table import Table, translation
 from hoi_d2.structures import NO_OBJECT, Action, box_iou
 from hoi_d2.structures.boxes import FROM_ZERO_BASED
 
@@ -23,8 +23,8 @@ def _iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 class VcocoProtocol(Protocol):
     """
-    A prediction with the role "agent", or with no role, scores a person for a verb. Where the
-    predictions have none for verbs with roles, a person's best role score serves.
+    A prediction with the role "agent", or with no role, scores a person for a verb. If the
+    predictions have no such scores for the verbs with roles, each person's best role score is used.
 
     Attributes:
         verbs, roles: the classes of the agent task and of the role tasks.
@@ -40,14 +40,10 @@ class VcocoProtocol(Protocol):
         agents = [Action(verb, role) for role in (AGENT, None) for verb in self.verbs]
         actions = tuple(dict.fromkeys([*annotated, *agents]))
         self.vocabulary = replace(annotations.vocabulary, actions=actions)
-        self.verb_of = np.array([self.verbs.index(action.verb) for action in actions], np.int64)
-        self.role_of = np.array(
-            [self.roles.index(action) if action in self.roles else -1 for action in actions],
-            np.int64,
-        )
-        self._verb_has_roles = np.isin(self.verb_of, self.verb_of[self.role_of >= 0])
-        self.derives_agents = True
-        self.excused = vcoco_tasks()
+        self._verb_of = np.array([self.verbs.index(action.verb) for action in actions], np.int64)
+        role_ids = {action: index for index, action in enumerate(self.roles)}
+        self._role_of = np.array([role_ids.get(action, -1) for action in actions], np.int64)
+        self.ignored_actions = vcoco_tasks()
 
         names = [str(action) for action in self.roles]
         not_point = np.flatnonzero([action.key != POINT.key for action in self.roles])
@@ -60,66 +56,75 @@ class VcocoProtocol(Protocol):
 
     def prepare(self, alignment: Alignment) -> None:
         super().prepare(alignment)
-        is_agent = np.append((self.role_of < 0) & self._verb_has_roles, False)
-        is_bare = np.array([*(not action.role for action in self.vocabulary.actions), False])
-        vocabularies = {record.vocabulary for record in alignment.found}
-        ids = {own: own.ids_in(self.vocabulary)[1] for own in vocabularies}
-        self.derives_agents = not any(is_agent[new].any() for new in ids.values())
+        # Both masks are over the actions, and end with False for the id -1 of an unknown action.
+        has_roles = np.isin(self._verb_of, self._verb_of[self._role_of >= 0])
+        is_agent = np.append((self._role_of < 0) & has_roles, False)
+        needs_role = is_agent & [*(not action.role for action in self.vocabulary.actions), False]
+        self._has_agent_scores = False
         for photo, record in enumerate(alignment.found):
-            new = ids[record.vocabulary]
-            if (needs_role := (is_agent & is_bare)[new]).any():
-                rows = np.flatnonzero(needs_role[record.actions] & (record.objects != NO_OBJECT))
-                if len(rows):
-                    verb = record.vocabulary.actions[record.actions[rows[0]]]
+            _, ids = translation(record.vocabulary, self.vocabulary)
+            self._has_agent_scores = self._has_agent_scores or is_agent[ids].any()
+            if needs_role[ids].any():
+                wrong = needs_role[ids[record.actions]] & (record.objects != NO_OBJECT)
+                if wrong.any():
+                    verb = record.vocabulary.actions[record.actions[row := wrong.argmax()]]
                     raise HOIError(
-                        f"{alignment.place(photo, rows[0])}: the object of '{verb}' needs a role, "
+                        f"{alignment.place(photo, row)}: the object of '{verb}' needs a role, "
                         "'obj' or 'instr'."
                     )
 
-    def agents(self, found: Table) -> Table:
-        """The detections of the agent task."""
-        is_role = self.role_of[found.actions] >= 0
-        if not self.derives_agents:
+    def agent_detections(self, found: Table) -> Table:
+        """The detections of the agent task, labelled with positions in `verbs`."""
+        is_role = self._role_of[found.labels] >= 0
+        found = found.relabel(self._verb_of[found.labels])
+        if self._has_agent_scores:
             return found.select(~is_role)
-        keys = found.subjects * len(self.verbs) + self.verb_of[found.actions]
-        keys = np.where(is_role, keys, -1 - np.arange(len(found)))
-        _, groups = np.unique(keys, return_inverse=True)
-        return found.select(first_claims(found.scores, np.arange(len(found)), groups))
+        # Of a person's role detections only the best for each verb stays. The others all stay.
+        groups = np.where(is_role, len(found) + self._person_and_verb(found), np.arange(len(found)))
+        return best_of_each(found, groups)
+
+    def with_roles(self, table: Table) -> Table:
+        """The interactions of the role tasks, labelled with positions in `roles`."""
+        return table.relabel(self._role_of[table.labels])
+
+    def _person_and_verb(self, table: Table) -> np.ndarray:
+        return table.subjects * len(self.verbs) + table.labels
 
     def judge(self, truth: Table, found: Table) -> dict[str, Verdicts]:
-        # A detection goes to the nearest person, however far away, and is void if they lack labels.
-        people, overlaps = nearest_person(found, truth, self.vocabulary.person, _iou)
-        void = np.append(truth.unlabelled, False)[people]
+        # A detection belongs to the annotated person whom it overlaps most, however little. It
+        # is not scored if that person is unlabelled.
+        is_person = truth.classes == self.vocabulary.person
+        people, overlaps = nearest_box(found, found.subjects, truth, is_person, _iou)
+        found = found.select(~truth.unlabelled[people][found.subjects])
         found = replace(found, scores=found.scores.astype(np.float32))
         people[overlaps < MIN_OVERLAP] = -1
 
-        agents = self.agents(found)
-        agents = agents.select(~void[agents.subjects])
-        keys = truth.subjects * len(self.verbs) + self.verb_of[truth.actions]
-        doers = truth.select(np.sort(np.unique(keys, return_index=True)[1]))
-        verbs, truth_verbs = self.verb_of[agents.actions], self.verb_of[doers.actions]
-        fits = self._fits(people[agents.subjects], verbs, doers, truth_verbs)
-        hits = first_claims(agents.scores, *fits)
-        verdicts = {AGENT: Verdicts(agents, verbs, hits, doers, truth_verbs)}
+        agents = self.agent_detections(found)
+        true_agents = truth.relabel(self._verb_of[truth.labels])
+        true_agents = best_of_each(true_agents, self._person_and_verb(true_agents))
+        hits = first_claims(agents.scores, *self._match(people, agents, true_agents))
+        verdicts = {AGENT: Verdicts(agents, hits, true_agents)}
 
-        found = found.select((self.role_of[found.actions] >= 0) & ~void[found.subjects])
-        truth = truth.select(self.role_of[truth.actions] >= 0)
-        roles, truth_roles = self.role_of[found.actions], self.role_of[truth.actions]
-        rows, targets = self._fits(people[found.subjects], roles, truth, truth_roles)
+        found, truth = self.with_roles(found), self.with_roles(truth)
+        rows, targets = self._match(people, found, truth)
         ours, theirs = found.objects[rows], truth.objects[targets]
         overlapping = _iou(found.boxes[ours], truth.boxes[theirs]) >= MIN_OVERLAP
+        # Where no object is annotated, scenario 1 wants none predicted, and scenario 2 takes any.
         for name, accepted in (("role_s1", ours == NO_OBJECT), ("role_s2", True)):
             right = np.where(theirs == NO_OBJECT, accepted, overlapping)
             hits = first_claims(found.scores, rows[right], targets[right])
-            verdicts[name] = Verdicts(found, roles, hits, truth, truth_roles)
+            verdicts[name] = Verdicts(found, hits, truth)
         return verdicts
 
-    def _fits(
-        self, people: np.ndarray, labels: np.ndarray, truth: Table, truth_labels: np.ndarray
+    def _match(
+        self, people: np.ndarray, found: Table, truth: Table
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The detections whose person has their label, and the truth row that says so."""
+        """
+        The detections whose person is annotated with their label, and the rows of those
+        annotations. `people` gives the annotated box row, or -1, for each box of `found`.
+        """
         truth_rows = np.full((len(truth.boxes), len(self.vocabulary.actions)), -1)
-        truth_rows[truth.subjects, truth_labels] = np.arange(len(truth))
-        targets = truth_rows[people, labels]
+        truth_rows[truth.subjects, truth.labels] = np.arange(len(truth))
+        targets = truth_rows[people[found.subjects], found.labels]
         rows = np.flatnonzero(targets >= 0)
         return rows, targets[rows]

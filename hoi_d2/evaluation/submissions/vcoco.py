@@ -152,12 +152,12 @@ def write_vcoco_pickle(path: PathLike, protocol: VcocoProtocol) -> None:
 
 def _scores(found: Table, protocol: VcocoProtocol) -> Iterator[tuple[int, str, Any]]:
     """The subject's box row, the key and the value of each detection."""
-    agents = protocol.agents(found)
-    keys = [_key(Action(verb, AGENT)) for verb, _ in protocol.vocabulary.actions]
-    agent_keys = [keys[action] for action in agents.actions]
-    yield from zip(agents.subjects.tolist(), agent_keys, agents.scores.tolist(), strict=True)
-    roles = found.select(protocol.role_of[found.actions] >= 0)
-    keys = [_key(action) for action in protocol.vocabulary.actions]
-    rows = np.column_stack([roles.boxes[roles.objects] - FROM_ZERO_BASED, roles.scores])
-    role_keys = [keys[action] for action in roles.actions]
-    yield from zip(roles.subjects.tolist(), role_keys, rows.tolist(), strict=True)
+    agents = protocol.agent_detections(found)
+    roles = protocol.with_roles(found)
+    role_values = np.column_stack([roles.boxes[roles.objects] - FROM_ZERO_BASED, roles.scores])
+    for table, keys, values in (
+        (agents, [_key(Action(verb, AGENT)) for verb in protocol.verbs], agents.scores),
+        (roles, [_key(action) for action in protocol.roles], role_values),
+    ):
+        names = [keys[label] for label in table.labels.tolist()]
+        yield from zip(table.subjects.tolist(), names, values.tolist(), strict=True)
