@@ -25,8 +25,8 @@ _WELCOME = "Drop a photo or a clip to begin."
 _HOUR = 3600
 
 
-class _Visit:
-    """What one browser tab is looking at."""
+class _TabState:
+    """The upload of one browser tab, and what was found in it."""
 
     upload: Path | None = None
     analysis: PhotoAnalysis | ClipAnalysis | None = None
@@ -75,7 +75,7 @@ class Page:
         self._downloads = gr.File(label="Downloads", interactive=False, visible=False)
 
     def _connect(self) -> None:
-        visit = gr.State(_Visit())
+        tab = gr.State(_TabState())
         outputs = [self._status, self._picture, self._clip, self._view, self._person]
         outputs += [self._table, self._downloads]
         # Handlers run one at a time: they share the predictor, and a view needs its analysis.
@@ -85,12 +85,12 @@ class Page:
             "trigger_mode": "always_last",
             "show_progress_on": [self._picture, self._clip],
         }
-        inputs = [visit, self._threshold, self._view, self._person]
+        inputs = [tab, self._threshold, self._view, self._person]
         show = queued | {"inputs": inputs, "outputs": outputs, "show_progress": "minimal"}
         gr.on(
             [self._upload.upload, self._phrases.submit, self._fps.input],
             self._analyse,
-            [visit, self._upload, self._phrases, self._fps],
+            [tab, self._upload, self._phrases, self._fps],
             [self._upload, self._status],
             **queued,
         ).then(self._show, **show)
@@ -98,39 +98,39 @@ class Page:
 
     def _analyse(
         self,
-        visit: _Visit,
+        tab: _TabState,
         upload: str | None,
         phrases: str,
         fps: float,
         progress: gr.Progress = gr.Progress(),  # noqa: B008 (Gradio finds it by this default)
     ) -> Iterator[tuple[Any, Any]]:
-        visit.analysis, visit.problem = None, ""
-        path = visit.upload = Path(upload) if upload else visit.upload
+        tab.analysis, tab.problem = None, ""
+        path = tab.upload = Path(upload) if upload else tab.upload
         # The drop zone is emptied, so that the next file can be dropped without clearing it first.
         yield None, "Working…"
         try:
             predictor = self._with_verbs(phrases) if phrases.strip() else self._predictor
             if path and path.suffix.lower() in VIDEO_SUFFIXES:
-                visit.analysis = ClipAnalysis(predictor, path, fps, progress)
+                tab.analysis = ClipAnalysis(predictor, path, fps, progress)
             elif path:
-                visit.analysis = PhotoAnalysis(predictor, path)
+                tab.analysis = PhotoAnalysis(predictor, path)
         except HOIError as error:
-            visit.problem = str(error).replace(str(path), path.name) if path else str(error)
+            tab.problem = str(error).replace(str(path), path.name) if path else str(error)
         yield gr.skip(), gr.skip()
 
-    def _show(self, visit: _Visit, threshold: float, view: str, person: str | None) -> dict:
-        if visit.analysis is None or visit.upload is None:
+    def _show(self, tab: _TabState, threshold: float, view: str, person: str | None) -> dict:
+        if tab.analysis is None or tab.upload is None:
             hidden = (self._clip, self._view, self._person, self._table, self._downloads)
             return {part: gr.update(visible=False) for part in hidden} | {
-                self._status: visit.problem or _WELCOME,
+                self._status: tab.problem or _WELCOME,
                 self._picture: gr.update(value=None, visible=True),
             }
-        views = list(visit.analysis.views)
+        views = list(tab.analysis.views)
         view = view if view in views else INTERACTIONS
-        display = visit.display = visit.analysis.display(threshold, view, person)
+        display = tab.display = tab.analysis.display(threshold, view, person)
         found = counted(len(display.rows), "event" if display.clip else "interaction")
         return {
-            self._status: f"{visit.upload.name}: {found} with a score of {threshold:g} or more.",
+            self._status: f"{tab.upload.name}: {found} with a score of {threshold:g} or more.",
             self._picture: gr.update(value=display.picture, visible=bool(display.picture)),
             self._clip: gr.update(value=display.clip, visible=bool(display.clip)),
             self._view: gr.update(choices=views, value=view, visible=len(views) > 1),

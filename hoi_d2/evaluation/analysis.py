@@ -73,7 +73,7 @@ class Analysis:
             weights = curve.weights(self._result.task.recalls)
             unreached = Cause.MISSED if curve.positives else Cause.NOT_ANNOTATED
             table[label, unreached] = max(0, 1 - weights.sum())
-            peaks = np.flatnonzero(curve.found / curve.ranks == curve.envelope)
+            peaks = np.flatnonzero(curve.hits / curve.ranks == curve.envelope)
             read_at = curve.ranks[peaks[np.searchsorted(peaks, np.arange(len(weights)))]]
             for cause in range(Cause.MISSED):
                 above = np.searchsorted(np.flatnonzero(self._causes[rows] == cause), read_at)

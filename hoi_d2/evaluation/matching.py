@@ -17,8 +17,8 @@ Overlap = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 def candidates(keys: np.ndarray, truth_keys: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """
-    Every (detection row, truth row) with equal keys, in ascending order. They come in blocks of
-    bounded size, and a block holds all of a detection's candidates.
+    Yield every (detection row, truth row) with equal keys, in ascending order. They come in blocks
+    to limit memory, and one detection's candidates are never split between blocks.
     """
     order = np.argsort(truth_keys, kind="stable")
     groups, starts, sizes = np.unique(truth_keys[order], return_index=True, return_counts=True)
@@ -36,8 +36,8 @@ def best_match(
     keys: np.ndarray, truth_keys: np.ndarray, overlap: Overlap
 ) -> tuple[np.ndarray, np.ndarray]:
     """
-    For each detection, the truth row with its key that it overlaps most, and that overlap. The
-    earliest wins a tie, also at no overlap. With no such row the result is -1 and 0.
+    For each detection, the truth row with its key that it overlaps most, and that overlap. Ties
+    go to the earliest row, even at an overlap of 0. If no row has the key, the result is -1 and 0.
     """
     targets, best = np.full(len(keys), -1), np.zeros(len(keys))
     for rows, truth_rows in candidates(keys, truth_keys):

@@ -5,14 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-# The official code multiplies too, so its 0.3, 0.6 and 0.7 are slightly above those numbers.
+# The official code computes its recalls as these products, so its 0.3, 0.6 and 0.7 are slightly
+# above those numbers. UPT's port has 0.6 and 0.7 exact.
 OFFICIAL_RECALLS = tuple(step * 0.1 for step in range(11))
 UPT_RECALLS = (*OFFICIAL_RECALLS[:6], 0.6, 0.7, *OFFICIAL_RECALLS[8:])
 
 
 def rank(scores: np.ndarray) -> np.ndarray:
     """Rows by descending score. Equal scores keep their order."""
-    # Two vectorised sorts take a fraction of the time of numpy's stable one.
+    # Numpy's stable sort is several times slower than these two unstable ones. The second puts
+    # equal scores back in row order, by sorting (number of the distinct score, row) as one integer.
     order = np.argsort(-scores)
     ties = np.cumsum(np.diff(scores[order], prepend=np.inf) != 0)
     return np.sort(ties << 32 | order) & 0xFFFFFFFF
@@ -33,12 +35,12 @@ class Curve:
     One class's precision-recall curve. Only the hits are kept, since precision peaks at them.
 
     Attributes:
-        found: (H,) true positives so far, at each hit.
+        hits: (H,) true positives so far, at each hit.
         ranks: (H,) detections so far, at each hit.
         positives: the number of annotated pairs.
     """
 
-    found: np.ndarray
+    hits: np.ndarray
     ranks: np.ndarray
     positives: int
 
@@ -49,21 +51,21 @@ class Curve:
 
     @property
     def recall(self) -> float:
-        return float(self.found[-1] / self.positives) if len(self.found) else 0.0
+        return float(self.hits[-1] / self.positives) if len(self.hits) else 0.0
 
     @property
     def envelope(self) -> np.ndarray:
         """(H,) at each hit, the best precision at that recall or beyond."""
-        return np.maximum.accumulate((self.found / self.ranks)[::-1])[::-1]
+        return np.maximum.accumulate((self.hits / self.ranks)[::-1])[::-1]
 
     def weights(self, recalls: Sequence[float] | None) -> np.ndarray:
         """(H,) each hit's share in the AP: at the given recalls, or over the whole area."""
-        if not len(self.found):
+        if not len(self.hits):
             return np.zeros(0)
         if recalls is None:
-            return np.diff(self.found, prepend=0) / self.positives
-        first_to_reach = np.searchsorted(self.found / self.positives, recalls)
-        return np.bincount(first_to_reach, minlength=len(self.found) + 1)[:-1] / len(recalls)
+            return np.diff(self.hits, prepend=0) / self.positives
+        first_to_reach = np.searchsorted(self.hits / self.positives, recalls)
+        return np.bincount(first_to_reach, minlength=len(self.hits) + 1)[:-1] / len(recalls)
 
     def average_precision(self, recalls: Sequence[float] | None = None) -> float:
         return float((self.weights(recalls) * self.envelope).sum())

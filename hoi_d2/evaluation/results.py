@@ -34,9 +34,9 @@ class TaskResult:
     @cached_property
     def groups(self) -> dict[str, np.ndarray]:
         """The classes in each reported mean."""
-        counted = (self.positives > 0) | self.task.keeps_absent
+        counted = (self.positives > 0) | self.task.absent_is_zero
         groups = {name: members[counted[members]] for name, members in self.task.groups.items()}
-        if self.task.keeps_absent and not self.positives.all():
+        if self.task.absent_is_zero and not self.positives.all():
             groups["annotated_classes"] = np.flatnonzero(self.positives)
         first = next(iter(groups))
         return {name: rows for name, rows in groups.items() if len(rows) or name == first}
@@ -56,7 +56,7 @@ class TaskResult:
         return [
             {
                 "class": name,
-                "ap": 100 * float(ap) if positives or self.task.keeps_absent else None,
+                "ap": 100 * float(ap) if positives or self.task.absent_is_zero else None,
                 "recall": 100 * float(recall) if positives else None,
                 "positives": int(positives),
                 "detections": int(detections),

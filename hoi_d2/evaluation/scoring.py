@@ -96,7 +96,7 @@ def _class_notes(result: TaskResult) -> list[str]:
     if absent := [names[label] for label in np.flatnonzero(result.positives == 0).tolist()]:
         rule = (
             "These rules count each as AP 0; `annotated_classes` is the mean without them."
-            if result.task.keeps_absent
+            if result.task.absent_is_zero
             else "They are left out of the means."
         )
         notes.append(

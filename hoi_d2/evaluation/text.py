@@ -6,7 +6,7 @@ from tabulate import tabulate
 
 from hoi_d2.evaluation.results import Evaluation
 
-_MOST_CLASSES_UNASKED = 40
+_MAX_CLASSES_BY_DEFAULT = 40
 
 
 def summary_rows(evaluation: Evaluation) -> list[dict[str, Any]]:
@@ -27,11 +27,11 @@ def summary_rows(evaluation: Evaluation) -> list[dict[str, Any]]:
 def format_results(
     evaluation: Evaluation, per_class: bool | None = None, notes: bool = True
 ) -> str:
-    """The means and, if `per_class`, each class. By default a short list of classes is shown."""
+    """The means and, if `per_class`, each class. By default, classes are listed if they are few."""
     main = evaluation.main
     photos, pairs = len(evaluation.alignment.truth), main.positives.sum()
     parts = [f"{evaluation.protocol.title}: {photos:,} photos, {pairs:,} annotated pairs"]
-    if per_class or (per_class is None and len(main.curves) <= _MOST_CLASSES_UNASKED):
+    if per_class or (per_class is None and len(main.curves) <= _MAX_CLASSES_BY_DEFAULT):
         headers = ["Class", "AP", "Recall", "Annotated", "Predicted"]
         rows = [dict(zip(headers, row.values(), strict=True)) for row in main.rows()]
         if len(evaluation.tasks) > 1:

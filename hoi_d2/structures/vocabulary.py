@@ -67,7 +67,7 @@ class Vocabulary:
         return self._hash
 
     def __reduce__(self) -> tuple[object, ...]:
-        # Detectron2 pickles each photo's dict on its own, and each has a record that refers to this.
+        # Detectron2 pickles the dict of each photo separately, and each one refers to this.
         return _unpacked, (self._packed,)
 
     @cached_property

@@ -14,7 +14,7 @@ from hoi_d2.video.frames import Result
 _LONGEST_GLITCH = 2
 
 # A pan changes the layout and keeps the colours; a change of light does the reverse.
-# On COCO photos, these limits tell such changes of one photo from a change to another photo.
+# A cut changes both. These limits tell a panned or relit COCO photo from a different photo.
 _MIN_LAYOUT_CORRELATION = 0.75
 _MAX_COLOUR_DISTANCE = 0.25
 
@@ -39,6 +39,7 @@ def number_shots(results: Iterable[Result]) -> Iterator[tuple[int, Result]]:
     """Pair each result with the number of its shot, which rises at each cut."""
     ahead: deque[tuple[Result, _Appearance]] = deque()
     shot, scene = 0, None
+    # The final None empties the queue.
     for result in chain(results, [None]):
         if result:
             ahead.append((result, _Appearance(result[0].pixels)))

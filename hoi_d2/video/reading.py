@@ -80,7 +80,7 @@ def _decoded(container: InputContainer, stream: av.VideoStream) -> Iterator[av.V
 def _timed(
     container: InputContainer, stream: av.VideoStream
 ) -> Iterator[tuple[av.VideoFrame, float]]:
-    """Strictly rising times, also where a stream has none or its clock starts again."""
+    """Give each frame a strictly rising time, even if the stream has no times or they restart."""
     interval = 1 / float(stream.guessed_rate or 25)
     origin, last = (container.start_time or 0) / av.time_base, -interval
     for frame in _decoded(container, stream):

@@ -1,4 +1,4 @@
-"""Scores that hold steady over time."""
+"""Smoothing the scores of interactions over neighbouring frames."""
 
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -20,12 +20,14 @@ Scores = dict[Identity, float]
 def smooth(results: Iterable[Result]) -> Iterator[Result]:
     """
     Replace each score of one tracked shot by its median over the frames around it. Unlike an
-    average, that moves neither the start nor the end of an interaction. However sparse the
-    frames are, a score does not dip below both of its neighbours.
+    average, a median moves neither the start nor the end of an interaction. A score is also raised
+    to the lower of its two neighbours, which fills gaps even where the window holds one frame.
     """
+    # Both hold (time, scores). `ahead` has an entry for each result that is `waiting`.
     behind: deque[tuple[float, Scores]] = deque(maxlen=_RADIUS_FRAMES)
-    waiting: deque[Result] = deque()
     ahead: deque[tuple[float, Scores]] = deque()
+    waiting: deque[Result] = deque()
+    # The final None empties the queues.
     for result in chain(results, [None]):
         if result:
             waiting.append(result)

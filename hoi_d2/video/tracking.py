@@ -48,6 +48,7 @@ def _can_start(record: HOIRecord, threshold: float) -> np.ndarray:
     rows = np.arange(len(record.boxes))
     if record.box_scores is not None:
         record = record.replace(box_scores=record.box_scores * (record.box_scores >= SURE_BOX))
+    # Row numbers stand in for tracks, to show which boxes `above` keeps.
     return np.isin(rows, np.asarray(record.replace(tracks=rows).above(threshold).tracks))
 
 
@@ -63,13 +64,15 @@ def _update(
     clock: float,
     ids: Iterator[int],
 ) -> np.ndarray:
+    """Advance the tracker of one class by a frame. Returns the (N,) tracks of its (N, 4) boxes."""
     rows = {"row": np.arange(len(boxes))}
     detections = Detections(xyxy=boxes, confidence=can_start.astype(float), data=rows)
     matched = tracker.update(detections, timestamp=clock)
     tracks = np.full(len(boxes), _UNTRACKED)
     if len(matched):
         tracks[matched.data["row"]] = matched.tracker_id
-    # ByteTrack would number a track on its second frame, and every event would start late.
+    # ByteTrack numbers a track only on its second frame, which would start every event late. New
+    # tracks are therefore numbered here, and each is given to the box that it overlaps most.
     for new_track in (each for each in tracker.tracks if each.tracker_id == _UNTRACKED):
         waiting = np.flatnonzero(can_start & (tracks == _UNTRACKED))
         overlap = pairwise_iou(boxes[waiting], new_track.get_state_bbox()[None])

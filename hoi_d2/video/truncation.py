@@ -8,8 +8,8 @@ _ASF_HEADER_AND_DATA = bytes.fromhex("3026b275"), bytes.fromhex("3626b275")
 
 def is_cut_off(path: Path, container: str) -> bool:
     """
-    Walk the file by the lengths that its parts state. Comparing times instead would accuse whole
-    files, whose stated duration may be a guess or belong to a longer sound track.
+    Walk the file by the lengths that its parts state. Comparing times instead would reject intact
+    files, because the stated duration may be a guess or belong to a longer sound track.
 
     Args:
         container: FFmpeg's name for the format, such as "matroska,webm".

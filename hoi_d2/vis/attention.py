@@ -9,7 +9,7 @@ from hoi_d2.structures import NO_OBJECT, Attention, HOIRecord
 from hoi_d2.vis.canvas import Canvas, Link
 
 _MAX_LINKS = 12
-_FAINTEST_LINK = 0.02
+_MIN_WEIGHT = 0.02
 
 
 def draw_graph_attention(
@@ -32,7 +32,7 @@ def draw_graph_attention(
     links = [
         Link(edge // len(graph), edge % len(graph), [(f"{weight:.0%}", "")], 0.5 + 3 * weight)
         for edge, weight in zip(strongest.tolist(), weights[strongest].tolist(), strict=True)
-        if weight >= _FAINTEST_LINK
+        if weight >= _MIN_WEIGHT
     ]
     dimmed = cv2.convertScaleAbs(as_rgb(image), alpha=0.6)
     return Canvas(dimmed, record).draw(links, rows[shown].tolist())

@@ -1,4 +1,4 @@
-"""A photo with its record's boxes, and the marks that every view is made of."""
+"""Draws boxes, links and labels on a photo, for the overlay and the attention views."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from PIL import Image
 
 from hoi_d2.data.images import ImageLike, as_rgb
 from hoi_d2.structures import NO_OBJECT, HOIRecord
-from hoi_d2.vis.labels import INK, Colour, Row, card, tag
+from hoi_d2.vis.labels import DARK, Colour, Row, card, tag
 from hoi_d2.vis.placement import Placement
 from hoi_d2.vis.wording import box_name
 
@@ -18,7 +18,7 @@ PERSON_COLOURS = [(255, 196, 46), (255, 116, 140), (255, 146, 62), (250, 240, 13
 OBJECT_COLOURS = [(56, 214, 255), (72, 232, 190), (130, 170, 255), (178, 160, 255), (170, 232, 255)]
 
 # With more linked boxes than this, their name tags are drawn smaller.
-_CROWD = 8
+_MANY_BOXES = 8
 
 # OpenCV takes positions between pixels as fixed-point numbers.
 _FRACTION_BITS = 4
@@ -34,7 +34,7 @@ class Link(NamedTuple):
 
 
 class Canvas:
-    """Marks scale with the photo. Where labels compete for room, those listed first get it."""
+    """Lines and text scale with the photo. Where room is short, earlier links keep their labels."""
 
     def __init__(self, image: ImageLike, record: HOIRecord) -> None:
         self.pixels = as_rgb(image).copy()
@@ -46,17 +46,17 @@ class Canvas:
         self._is_person = record.classes == record.vocabulary.person
         self._person_numbers = np.cumsum(self._is_person) - 1
 
-    def draw(self, links: list[Link], bystanders: Iterable[int] = ()) -> np.ndarray:
+    def draw(self, links: list[Link], other_boxes: Iterable[int] = ()) -> np.ndarray:
         """
         Args:
-            bystanders: box rows to draw, more faintly, besides those that the links join.
+            other_boxes: box rows to draw, more faintly, besides those that the links join.
 
         Returns:
             (H, W, 3) uint8 RGB.
         """
         ends = (row for link in links for row in (link.subject, link.object) if row != NO_OBJECT)
         linked = dict.fromkeys(ends)
-        others = [row for row in bystanders if row not in linked]
+        others = [row for row in other_boxes if row not in linked]
         for row in others:
             self._box(row, self._stroke / 2)
         for row in reversed(linked):
@@ -66,7 +66,7 @@ class Canvas:
 
         height, width = self.pixels.shape[:2]
         placement = Placement(width, height, self._text_size, self._keep_clear(list(linked)))
-        tag_scale = 0.8 if len(linked) > _CROWD else 0.92
+        tag_scale = 0.8 if len(linked) > _MANY_BOXES else 0.92
         labels = [self._tag(row, placement, tag_scale) for row in linked]
         labels += [self._card(link, placement) for link in links if link.text]
         labels += [self._tag(row, placement, 0.8) for row in others]
@@ -102,7 +102,7 @@ class Canvas:
         fixed = [np.rint((points - 0.5) * 2**_FRACTION_BITS).astype(np.int32)]
         thickness = max(1, round(width))
         # A dark rim keeps a bright line visible on a bright photo.
-        strokes = [(INK, thickness + max(1, thickness // 2))] if rim else []
+        strokes = [(DARK, thickness + max(1, thickness // 2))] if rim else []
         for shade, pixels in [*strokes, (colour, thickness)]:
             cv2.polylines(self.pixels, fixed, False, shade, pixels, cv2.LINE_AA, _FRACTION_BITS)
 
@@ -116,7 +116,7 @@ class Canvas:
         for point, row in zip(ends, (link.subject, link.object), strict=True):
             if row != NO_OBJECT:
                 centre = np.rint((point - 0.5) * 2**_FRACTION_BITS).astype(int).tolist()
-                for colour, strokes in (INK, 2.6), (self._colour(row), 1.9):
+                for colour, strokes in (DARK, 2.6), (self._colour(row), 1.9):
                     radius = round(strokes * self._stroke * 2**_FRACTION_BITS)
                     cv2.circle(self.pixels, centre, radius, colour, -1, cv2.LINE_AA, _FRACTION_BITS)
 
@@ -124,12 +124,13 @@ class Canvas:
         self, row: int, placement: Placement, scale: float
     ) -> tuple[Image.Image, np.ndarray] | None:
         size = max(9, round(self._text_size * scale))
-        image = tag((box_name(self._record, row), ""), self._colour(row), size)
+        image = tag(box_name(self._record, row), self._colour(row), size)
         place = placement.on_corner(image.size, self._boxes[row])
         return None if place is None else (image, place)
 
     def _card(self, link: Link, placement: Placement) -> tuple[Image.Image, np.ndarray] | None:
         colour, middle = self._colour(link.subject), self._ends(link).mean(axis=0)
+        # If there is no room for all the verbs, the first is shown alone.
         for rows in link.text, link.text[:1]:
             image = card(rows, colour, self._text_size)
             if (place := placement.around(image.size, middle)) is not None:

@@ -1,4 +1,4 @@
-"""Which font draws which characters. Pillow itself shows a square for any that a font lacks."""
+"""Chooses a font for each character. Pillow has no fallback, and draws missing ones as squares."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -25,7 +25,8 @@ def font_runs(
     first = preferred or _dejavu()
     if text.isascii():
         return [(text, _font(first, size))]
-    # Joined scripts need one font for the whole word, though it may lack the digits after it.
+    # Scripts whose letters join, such as Arabic, need one font for the whole word. That font may
+    # lack ASCII characters, which then come from another.
     main = _font_with("".join(letter for letter in text if not letter.isascii()), first)
     runs = groupby(text, lambda letter: _font_with(letter, main or first) or first)
     return [("".join(letters), _font(file, size)) for file, letters in runs]

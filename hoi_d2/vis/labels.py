@@ -11,41 +11,37 @@ from hoi_d2.vis.wording import printable
 
 Colour = tuple[int, int, int]
 Row = tuple[str, str]
-"""A name, and a figure that stands to its right."""
+"""A line of a label: a name, and a score to show at its right."""
 
-INK = (18, 20, 28)
+DARK = (18, 20, 28)
 WHITE = (255, 255, 255)
 _MAX_CHARACTERS = 40
 
 
-def tag(row: Row, colour: Colour, size: int) -> Image.Image:
+def tag(name: str, colour: Colour, size: int) -> Image.Image:
     """A box's name: dark text of `size` pixels on the box's colour. RGBA."""
-    return _plate([row], size, plate=(*colour, 255), names=INK, figures=INK)
+    return _plate([(name, "")], size, (*colour, 255), DARK)
 
 
 def card(rows: list[Row], colour: Colour, size: int) -> Image.Image:
     """A link's verbs: light text on a dark plate that is edged in the link's colour. RGBA."""
-    return _plate(rows, size, plate=(*INK, 238), names=WHITE, figures=colour, edge=colour)
+    return _plate(rows, size, (*DARK, 238), WHITE, edge=colour)
 
 
 def _plate(
-    rows: list[Row],
-    size: int,
-    *,
-    plate: tuple[int, ...],
-    names: Colour,
-    figures: Colour,
-    edge: Colour | None = None,
+    rows: list[Row], size: int, fill: tuple[int, ...], ink: Colour, edge: Colour | None = None
 ) -> Image.Image:
+    """Names are written in `ink`, and their scores in the colour of the edge."""
     font = os.environ.get("HOI_D2_FONT")
-    masks = [(_text(name, font, size), _text(figure, font, size)) for name, figure in rows]
+    masks = [(_text(name, font, size), _text(score, font, size)) for name, score in rows]
     side, top = (round(size * share) for share in ((0.55, 0.25) if edge else (0.35, 0.08)))
     line = masks[0][0].height
-    width = max(name.width + (figure.width and figure.width + size // 2) for name, figure in masks)
-    image = Image.new("RGBA", (width + 2 * side, line * len(rows) + 2 * top), plate)
-    for number, (name, figure) in enumerate(masks):
-        image.paste((*names, 255), (side, top + number * line), name)
-        image.paste((*figures, 255), (side + width - figure.width, top + number * line), figure)
+    width = max(name.width + (score.width and score.width + size // 2) for name, score in masks)
+    image = Image.new("RGBA", (width + 2 * side, line * len(rows) + 2 * top), fill)
+    for number, (name, score) in enumerate(masks):
+        image.paste((*ink, 255), (side, top + number * line), name)
+        if edge:
+            image.paste((*edge, 255), (side + width - score.width, top + number * line), score)
     radius = size * (0.45 if edge else 0.25)
     if edge:
         image.paste((*edge, 255), mask=_rounded(image.size, radius, rim=size / 11))
@@ -56,15 +52,16 @@ def _plate(
 
 @lru_cache(maxsize=128)
 def _rounded(size: tuple[int, int], radius: float, rim: float | None = None) -> Image.Image:
-    """The mask of a rounded rectangle, or of its rim. Pillow's shapes have jagged edges."""
-    fine = 3
-    mask = Image.new("L", (size[0] * fine, size[1] * fine))
-    shape = (0, 0, mask.width - 1, mask.height - 1), round(radius * fine)
+    """The mask of a rounded rectangle, or of its rim."""
+    # Pillow does not smooth the edges of shapes, so the mask is drawn larger and then reduced.
+    zoom = 3
+    mask = Image.new("L", (size[0] * zoom, size[1] * zoom))
+    shape = (0, 0, mask.width - 1, mask.height - 1), round(radius * zoom)
     if rim is None:
         ImageDraw.Draw(mask).rounded_rectangle(*shape, fill=255)
     else:
-        ImageDraw.Draw(mask).rounded_rectangle(*shape, outline=255, width=round(rim * fine))
-    return mask.reduce(fine)
+        ImageDraw.Draw(mask).rounded_rectangle(*shape, outline=255, width=round(rim * zoom))
+    return mask.reduce(zoom)
 
 
 @lru_cache(maxsize=1024)

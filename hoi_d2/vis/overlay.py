@@ -12,9 +12,9 @@ from hoi_d2.vis.canvas import Canvas, Link
 from hoi_d2.vis.labels import Row
 from hoi_d2.vis.wording import describe, is_interaction
 
-# Below this score, most boxes that take part in nothing are fragments or duplicates.
+# Below this score, most boxes outside any interaction are fragments or duplicates.
 SURE_BOX = 0.7
-_MAX_BYSTANDERS = 30
+_MAX_OTHER_BOXES = 30
 _LONGEST_JPEG_SIDE = 65_500
 
 
@@ -54,12 +54,12 @@ def draw_overlay(
             _, verb, _ = describe(record, row)
             pairs[pair].append((verb, score))
 
-    bystanders = np.arange(len(record.boxes))
+    other_boxes = np.arange(len(record.boxes))
     if record.box_scores is not None:
-        bystanders = np.argsort(-record.box_scores, kind="stable")[:_MAX_BYSTANDERS]
-        bystanders = bystanders[record.box_scores[bystanders] >= SURE_BOX]
+        other_boxes = np.argsort(-record.box_scores, kind="stable")[:_MAX_OTHER_BOXES]
+        other_boxes = other_boxes[record.box_scores[other_boxes] >= SURE_BOX]
     links = [Link(*pair, text) for pair, text in pairs.items()]
-    return Canvas(image, record).draw(links, bystanders.tolist())
+    return Canvas(image, record).draw(links, other_boxes.tolist())
 
 
 def save_jpeg(path: Path | BinaryIO, pixels: np.ndarray) -> None:

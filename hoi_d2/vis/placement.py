@@ -8,7 +8,7 @@ _DIRECTIONS = np.stack([np.cos(_ANGLES), np.sin(_ANGLES)], axis=1)
 _RINGS = np.array([0.8, 1.6, 2.5, 3.5, 4.5, 6, 7.5, 9, 11, 14])
 _OFFSETS = np.concatenate([np.zeros((1, 2)), *(ring * _DIRECTIONS for ring in _RINGS)])
 
-# Hiding the whole of something worth seeing is as bad as standing this many text sizes away.
+# Covering a whole `keep_clear` region costs as much as moving a label by this many text sizes.
 _COST_OF_HIDING = 14
 
 
@@ -33,7 +33,7 @@ class Placement:
         return self._claim(size, centre - np.divide(size, 2) + offsets, np.hypot(*_OFFSETS.T))
 
     def on_corner(self, size: tuple[int, int], box: np.ndarray) -> np.ndarray | None:
-        """Claim a (width, height) rectangle at a corner of a box, the top left for choice."""
+        """Claim a (width, height) rectangle at a corner of a box, preferably the top left."""
         x1, y1, x2, y2 = box
         tops = y1 - size[1], y1, y2 - size[1], y2
         corners = np.array([(x, y) for y in tops for x in (x1, x2 - size[0])])
@@ -42,6 +42,7 @@ class Placement:
     def _claim(
         self, size: tuple[int, int], corners: np.ndarray, costs: np.ndarray
     ) -> np.ndarray | None:
+        """Take the cheapest free place among (K, 2) top left `corners` with (K,) base `costs`."""
         room = self._picture - size
         if room.min() < 0:
             return None

@@ -1,18 +1,29 @@
 """An evaluation as one self-contained HTML page."""
 
+import base64
+import io
 from importlib.resources import files
-from pathlib import Path
+from itertools import islice
 from typing import Any
 
 import jinja2
 import numpy as np
+from PIL import Image
 
-from hoi_d2.evaluation.analysis import Analysis, Cause
+from hoi_d2.data.annotations import photo_path
+from hoi_d2.data.images import fitted_size, read_photo
+from hoi_d2.errors import HOIError
+from hoi_d2.evaluation.analysis import Analysis, Cause, Mistake
 from hoi_d2.evaluation.precision import Curve
 from hoi_d2.evaluation.results import Evaluation
 from hoi_d2.evaluation.text import summary_rows
 from hoi_d2.files import PathLike, atomic_path
-from hoi_d2.vis.report_gallery import draw_mistakes
+from hoi_d2.structures import NO_OBJECT, HOIRecord, box_iou
+from hoi_d2.vis.overlay import draw_overlay
+
+_FIGURES_PER_CAUSE = 4
+_MAX_MISTAKES_TRIED = 20_000
+_PICTURE_SIDE = 480
 
 _CAUSES = {
     Cause.PERSON_BOX: ("Person box", "The object is annotated, but the person's box fits nobody."),
@@ -47,9 +58,7 @@ def write_report(path: PathLike, evaluation: Evaluation, images: PathLike | None
         tables.append({"title": result.task.title, "rows": rows})
 
     notes = list(evaluation.notes)
-    gallery: dict[Cause, list[dict[str, Any]]] = {}
-    if images is not None:
-        gallery = draw_mistakes(evaluation, analysis, Path(images), notes)
+    gallery = {} if images is None else _gallery(evaluation, analysis, images, notes)
     template = (files("hoi_d2.vis") / "report.html").read_text("utf-8")
     page = jinja2.Template(template, autoescape=True, trim_blocks=True, lstrip_blocks=True).render(
         title=evaluation.protocol.title,
@@ -72,9 +81,77 @@ def write_report(path: PathLike, evaluation: Evaluation, images: PathLike | None
 
 def _outline(curve: Curve) -> str:
     """The area under the interpolated curve, as an SVG path in a 100 x 100 box."""
-    if not len(curve.found):
+    if not len(curve.hits):
         return ""
-    right = np.rint(100 * curve.found / curve.positives).astype(int)
+    right = np.rint(100 * curve.hits / curve.positives).astype(int)
     top = np.rint(100 - 100 * curve.envelope).astype(int)
     ends = np.flatnonzero(np.diff(top, append=-1))
     return "M0 100" + "".join(f"V{top[end]}H{right[end]}" for end in ends) + "V100Z"
+
+
+def _gallery(
+    evaluation: Evaluation, analysis: Analysis, images: PathLike, notes: list[str]
+) -> dict[Cause, list[dict[str, Any]]]:
+    """Draw each cause's worst mistakes, at most one a photo. Unreadable photos add to `notes`."""
+    truth = evaluation.alignment.truth
+    gallery: dict[Cause, list[dict[str, Any]]] = {}
+    used: set[int] = set()
+    unreadable = []
+    for cause in map(Cause, range(Cause.MISSED + 1)):
+        for mistake in islice(analysis.worst(cause), _MAX_MISTAKES_TRIED):
+            if len(gallery.get(cause, ())) == _FIGURES_PER_CAUSE:
+                break
+            if mistake.photo in used:
+                continue
+            path = photo_path(images, truth[mistake.photo].file_name)
+            used.add(mistake.photo)
+            try:
+                pixels = read_photo(path, exif=evaluation.protocol.annotations.exif)
+            except HOIError as problem:
+                unreadable.append(problem)
+                continue
+            gallery.setdefault(cause, []).append(_figure(evaluation, mistake, pixels))
+    if unreadable:
+        notes.append(f"Mistakes on {len(unreadable):,} photos are not drawn. {unreadable[0]}")
+    return gallery
+
+
+def _figure(evaluation: Evaluation, mistake: Mistake, pixels: np.ndarray) -> dict[str, Any]:
+    truth = evaluation.alignment.truth[mistake.photo]
+    found = evaluation.alignment.found[mistake.photo]
+    row = np.array([mistake.row])
+    if mistake.cause == Cause.MISSED:
+        truth = truth.select_interactions(row)
+        found = _nearest(found, truth, 2)
+    else:
+        found = found.select_interactions(row)
+        truth = _nearest(truth, found, 4)
+    return {
+        "photo": truth.file_name,
+        "name": evaluation.main.task.classes[mistake.label],
+        "predicted": _picture(pixels, found),
+        "annotated": _picture(pixels, truth),
+    }
+
+
+def _nearest(record: HOIRecord, focus: HOIRecord, count: int) -> HOIRecord:
+    """The `count` interactions of `record` that are most like the single one in `focus`."""
+    people = box_iou(record.boxes[record.subjects], focus.boxes[focus.subjects])
+    things = box_iou(record.boxes[record.objects], focus.boxes[focus.objects])
+    things[(record.objects == NO_OBJECT) | (focus.objects == NO_OBJECT)] = 0
+    same_verb = record.vocabulary.ids_in(focus.vocabulary)[1][record.actions] == focus.actions
+    scores = 0 if record.scores is None else record.scores
+    closeness = people + things + same_verb / 2 + scores / 4
+    return record.select_interactions(np.argsort(-closeness, kind="stable")[:count])
+
+
+def _picture(pixels: np.ndarray, record: HOIRecord) -> str:
+    """A JPEG as a data URL, with only the boxes that the interactions use."""
+    photo = Image.fromarray(pixels)
+    record = record.replace(width=photo.width, height=photo.height)
+    record = record.select_boxes(np.setdiff1d([record.subjects, record.objects], NO_OBJECT))
+    photo = photo.resize(fitted_size(*photo.size, _PICTURE_SIDE))
+    drawn = draw_overlay(photo, record.resized(*photo.size), show_no_interaction=True)
+    content = io.BytesIO()
+    Image.fromarray(drawn).save(content, "JPEG", quality=82)
+    return "data:image/jpeg;base64," + base64.b64encode(content.getvalue()).decode()

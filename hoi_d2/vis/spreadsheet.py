@@ -1,4 +1,4 @@
-"""CSV files in which names stay text."""
+"""CSV files that spreadsheets read correctly: as UTF-8, and without running names as formulas."""
 
 import csv
 from collections.abc import Iterable

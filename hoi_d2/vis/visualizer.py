@@ -16,7 +16,7 @@ from hoi_d2.vis.attention import draw_attention_map, draw_graph_attention
 from hoi_d2.vis.overlay import draw_overlay
 
 Result = HOIRecord | Instances | Mapping[str, Any]
-"""A record, `Instances` with interactions, or a model's output dict, as `DefaultPredictor` returns it."""
+"""A record, `Instances` with interactions, or the output dict of a model for one photo."""
 
 
 class HOIVisualizer(Visualizer):

@@ -6,7 +6,7 @@ from hoi_d2.structures import NO_INTERACTION, NO_OBJECT, Action, HOIRecord, Voca
 
 
 def is_interaction(record: HOIRecord) -> np.ndarray:
-    """(T,) false for HICO-DET's "no_interaction", which only evaluation wants."""
+    """(T,) false for HICO-DET's "no_interaction", which is scored but not shown."""
     return record.actions != record.vocabulary.find_action(NO_INTERACTION)
 
 

@@ -25,7 +25,7 @@ class Task:
         section: the top-level key under which the means are reported.
         groups: for each metric, the classes that it averages. The first group holds them all.
         recalls: where precision is read; None for the area under the whole curve.
-        keeps_absent: whether a class with no annotated pair stays in the means, at AP 0.
+        absent_is_zero: whether a class with no annotated pair stays in the means, at AP 0.
     """
 
     title: str
@@ -33,7 +33,7 @@ class Task:
     classes: Sequence[str]
     groups: dict[str, np.ndarray]
     recalls: Sequence[float] | None = None
-    keeps_absent: bool = False
+    absent_is_zero: bool = False
 
 
 class Verdicts(NamedTuple):
@@ -88,8 +88,9 @@ class Protocol(ABC):
         @cache
         def unknown_ids(own: Vocabulary) -> tuple[set[int], set[int]]:
             classes, actions = own.ids_in(self.vocabulary)
-            verbs = {i for i in np.flatnonzero(actions < 0) if own.actions[i].key not in ignored}
-            return verbs, set(np.flatnonzero(classes < 0)) if self.scores_object_class else set()
+            verbs = np.flatnonzero(actions < 0).tolist()
+            objects = np.flatnonzero(classes < 0).tolist() if self.scores_object_class else []
+            return {i for i in verbs if own.actions[i].key not in ignored}, set(objects)
 
         places: dict[str, str] = {}
         for photo, record in enumerate(self.alignment.found):

@@ -25,7 +25,7 @@ class Rules:
             ones, which makes them a pixel larger at the left and the top.
         ignores_slivers: boxes that share a strip at most one pixel thick do not overlap.
         iou_dtype: the type in which IoU is computed.
-        recalls, keeps_absent: as in `Task`.
+        recalls, absent_is_zero: as in `Task`.
     """
 
     max_per_photo: int | None = None
@@ -35,7 +35,7 @@ class Rules:
     min_overlap: float = MIN_OVERLAP
     iou_dtype: type = np.float64
     recalls: Sequence[float] = OFFICIAL_RECALLS
-    keeps_absent: bool = True
+    absent_is_zero: bool = True
 
     def iou(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         values = box_iou(*(boxes.astype(self.iou_dtype, copy=False) for boxes in (first, second)))
@@ -46,7 +46,7 @@ class Rules:
 
 
 _ABOVE_HALF = np.nextafter(MIN_OVERLAP, 1)  # An overlap of exactly 0.5 is no match.
-_PPDM = Rules(skips_empty_photos=True, ignores_slivers=True, keeps_absent=False)
+_PPDM = Rules(skips_empty_photos=True, ignores_slivers=True, absent_is_zero=False)
 VARIANTS = {
     "official": Rules(),
     "qpic": replace(_PPDM, max_per_photo=100, assumes_one_based_boxes=True),
@@ -79,7 +79,7 @@ class HicoProtocol(Protocol):
         ):
             if len(members):
                 groups |= {name: np.unique(members), others: np.setdiff1d(everything, members)}
-        task = Task("Default", "hico", names, groups, self.rules.recalls, self.rules.keeps_absent)
+        task = Task("Default", "hico", names, groups, self.rules.recalls, self.rules.absent_is_zero)
         self.tasks = {"default": task}
         if variant == "official":
             known = replace(task, title="Known-Object", section="hico_known_object")

@@ -22,13 +22,13 @@ class PairProtocol(Protocol):
 
     title = "Pair mAP"
     section = "pairs"
-    keeps_absent = False
+    absent_is_zero = False
 
     def __init__(self, annotations: Annotations) -> None:
         super().__init__(annotations)
         names = [str(action) for action in self.vocabulary.actions]
         groups = {"map": np.arange(len(names))}
-        task = Task("All actions", self.section, names, groups, keeps_absent=self.keeps_absent)
+        task = Task("All actions", self.section, names, groups, absent_is_zero=self.absent_is_zero)
         self.tasks = {"default": task}
         if names and (self.vocabulary.ids_in(vcoco_vocabulary())[1] >= 0).all():
             self.title = "V-COCO pair mAP (not the official role AP)"
@@ -71,7 +71,7 @@ class HoiaProtocol(PairProtocol):
 
     title = "HOI-A"
     section = "hoia"
-    keeps_absent = True
+    absent_is_zero = True
     scores_object_class = True
 
     def _match(self, truth: Table, found: Table) -> tuple[Table, np.ndarray, np.ndarray]:

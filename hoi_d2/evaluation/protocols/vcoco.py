@@ -76,36 +76,39 @@ class VcocoProtocol(Protocol):
     def agent_detections(self, found: Table) -> Table:
         """The detections of the agent task, labelled with positions in `verbs`."""
         is_role = self._role_of[found.labels] >= 0
-        found = found.relabel(self._verb_of[found.labels])
         if self._has_agent_scores:
-            return found.select(~is_role)
-        # Of a person's role detections only the best for each verb stays. The others all stay.
-        groups = np.where(is_role, len(found) + self._person_and_verb(found), np.arange(len(found)))
-        return best_of_each(found, groups)
+            found = found.select(~is_role)
+        else:
+            # Of a person's role detections only the best for each verb stays. The others all stay.
+            by_verb = len(found) + self._person_and_verb(found)
+            found = best_of_each(found, np.where(is_role, by_verb, np.arange(len(found))))
+        return found.relabel(self._verb_of[found.labels])
 
     def with_roles(self, table: Table) -> Table:
         """The interactions of the role tasks, labelled with positions in `roles`."""
         return table.relabel(self._role_of[table.labels])
 
     def _person_and_verb(self, table: Table) -> np.ndarray:
-        return table.subjects * len(self.verbs) + table.labels
+        return table.subjects * len(self.verbs) + self._verb_of[table.labels]
 
     def judge(self, truth: Table, found: Table) -> dict[str, Verdicts]:
         # A detection belongs to the annotated person whom it overlaps most, however little. It
         # is not scored if that person is unlabelled.
         is_person = truth.classes == self.vocabulary.person
         people, overlaps = nearest_box(found, found.subjects, truth, is_person, _iou)
-        found = found.select(~truth.unlabelled[people][found.subjects])
+        scored = ~truth.unlabelled[people]
         found = replace(found, scores=found.scores.astype(np.float32))
         people[overlaps < MIN_OVERLAP] = -1
 
         agents = self.agent_detections(found)
-        true_agents = truth.relabel(self._verb_of[truth.labels])
-        true_agents = best_of_each(true_agents, self._person_and_verb(true_agents))
+        agents = agents.select(scored[agents.subjects])
+        true_agents = best_of_each(truth, self._person_and_verb(truth))
+        true_agents = true_agents.relabel(self._verb_of[true_agents.labels])
         hits = first_claims(agents.scores, *self._match(people, agents, true_agents))
         verdicts = {AGENT: Verdicts(agents, hits, true_agents)}
 
-        found, truth = self.with_roles(found), self.with_roles(truth)
+        found = found.relabel(np.where(scored[found.subjects], self._role_of[found.labels], -1))
+        truth = self.with_roles(truth)
         rows, targets = self._match(people, found, truth)
         ours, theirs = found.objects[rows], truth.objects[targets]
         overlapping = _iou(found.boxes[ours], truth.boxes[theirs]) >= MIN_OVERLAP

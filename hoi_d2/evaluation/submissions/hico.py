@@ -15,7 +15,8 @@ from hoi_d2.evaluation.protocols.hico import HicoProtocol
 from hoi_d2.structures import HOIRecord
 from hoi_d2.structures.boxes import FROM_ZERO_BASED
 
-_SHIFT = np.array([*FROM_ZERO_BASED, *FROM_ZERO_BASED, 0])
+# What to add to a cache's row, which has two 0-based inclusive boxes and a score.
+_FROM_CACHE_ROW = np.array([*FROM_ZERO_BASED, *FROM_ZERO_BASED, 0])
 
 
 def _files_by_object() -> dict[str, np.ndarray]:
@@ -55,7 +56,7 @@ def read_caches(path: Path, annotations: Annotations) -> list[HOIRecord]:
     combinations = np.array(vocabulary.combinations)
     records: list[HOIRecord] = []
     for name, filled in zip(names, cells, strict=True):
-        table = np.concatenate([np.zeros((0, 9)), *(rows for _, rows in filled)]) + _SHIFT
+        table = np.concatenate([np.zeros((0, 9)), *(rows for _, rows in filled)]) + _FROM_CACHE_ROW
         labels = [label for label, rows in filled for _ in range(len(rows))]
         actions, objects = combinations[labels].T
         with DataFile(path).record(f"photo {len(records) + 1}"):
@@ -64,9 +65,7 @@ def read_caches(path: Path, annotations: Annotations) -> list[HOIRecord]:
                     vocabulary=vocabulary,
                     file_name=name,
                     boxes=table[:, :8].reshape(-1, 4),
-                    classes=np.stack(
-                        [np.full_like(objects, vocabulary.person), objects], 1
-                    ).ravel(),
+                    classes=np.insert(objects, np.arange(len(table)), vocabulary.person),
                     subjects=2 * np.arange(len(table)),
                     objects=2 * np.arange(len(table)) + 1,
                     actions=actions,
@@ -79,6 +78,7 @@ def read_caches(path: Path, annotations: Annotations) -> list[HOIRecord]:
 def _filled_cells(
     file: DataFile, classes: int, names: list[str]
 ) -> list[tuple[int, int, np.ndarray]]:
+    """(class row, photo, (K, 9) detections) for each cell of one file that is not empty."""
     (cells,) = load_mat(file, ["all_boxes"], simplify=False)
     if getattr(cells, "dtype", None) != np.dtype(object):
         raise file.error(
@@ -106,7 +106,7 @@ def write_caches(folder: Path, protocol: HicoProtocol) -> None:
     parts = []
     for _, found in protocol.alignment.chunks(protocol.vocabulary):
         boxes = found.boxes[found.subjects], found.boxes[found.objects]
-        rows = np.column_stack([*boxes, found.scores]) - _SHIFT
+        rows = np.column_stack([*boxes, found.scores]) - _FROM_CACHE_ROW
         parts.append((protocol.classes_of(found), found.photos, rows))
     labels, photos, rows = map(np.concatenate, zip(*parts, strict=True))
 

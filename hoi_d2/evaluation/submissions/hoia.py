@@ -30,7 +30,7 @@ def read_hoia(file: DataFile, annotations: Annotations) -> list[HOIRecord]:
         raise file.error(f"`hoi_prediction` files are for HOI-A, and {annotations.source} is not")
     photos: list[tuple[str, _Photo]] = file.entries(_Photo, file.outline)
     drop_unscored_verbs(file, [photo.hoi_prediction for _, photo in photos])
-    # An unknown object id stays as a name, for the evaluation to report if an interaction uses it.
+    # An unknown id becomes a name of its own, which scoring reports if an interaction uses it.
     names: dict[int | str, str] = dict(enumerate(vocabulary.objects, 1))
     named = NamedRecords(file)
     for where, photo in photos:

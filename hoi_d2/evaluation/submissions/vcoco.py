@@ -21,9 +21,10 @@ from hoi_d2.structures import NO_OBJECT, PERSON, Action, HOIRecord, Vocabulary
 from hoi_d2.structures.boxes import FROM_ZERO_BASED
 
 _NO_ROLE = [math.nan] * 5
-_UPT_FILLER = [0.0, 0.0, 0.1, 0.1, 0.0]
+_UPT_DEFAULT = [0.0, 0.0, 0.1, 0.1, 0.0]  # What UPT's records return for a missing role.
 
 _Entry = tuple[int, dict[str, Any]]
+"""A person's dict, after its 1-based position in the file."""
 
 
 def _key(action: Action) -> str:
@@ -64,7 +65,7 @@ def vcoco_records(file: DataFile, entries: Any, annotations: Annotations) -> lis
 
 def _numbers(entries: list[_Entry], keys: list[str], shape: tuple[int, ...]) -> np.ndarray:
     """(entries, keys, *shape) values, with NaN for those that are absent."""
-    absent, filler = (_NO_ROLE[: shape[0]], _UPT_FILLER) if shape else (math.nan, 0.0)
+    absent, filler = (_NO_ROLE[: shape[0]], _UPT_DEFAULT) if shape else (math.nan, 0.0)
     rows = [
         [entry.get(key, filler if isinstance(entry, UptRecord) else absent) for key in keys]
         for _, entry in entries
@@ -83,6 +84,7 @@ def _numbers(entries: list[_Entry], keys: list[str], shape: tuple[int, ...]) -> 
 
 
 def _array(values: Any, shape: tuple[int, ...]) -> np.ndarray | None:
+    """The values as floats, or None if they have another shape or an infinite number."""
     # The shape is checked first, because numpy would hang on a list that contains itself.
     schema: Any = float | None
     for size in reversed(shape):
@@ -110,7 +112,7 @@ def _record(
     boxes = roles[subjects[role_rows], actions[role_rows] - agent_count, :4]
     visible = ~(np.isnan(boxes).all(axis=1) | (boxes == 0).all(axis=1))
     boxes = boxes[visible] + FROM_ZERO_BASED
-    # A box that is partly NaN still claims an object, but overlaps none.
+    # A box that is partly NaN counts as a predicted object. As an empty box it overlaps nothing.
     boxes[np.isnan(boxes).any(axis=1)] = 0
     objects = np.full(len(actions), NO_OBJECT)
     objects[role_rows[visible]] = len(people) + np.arange(len(boxes))
