@@ -29,6 +29,7 @@ SOLVER:
     - [proposal_generator, 0.1]
     - [roi_heads.box_head, 0.1]
     - [roi_heads.box_predictor, 0.1]
+    - [roi_heads.res5, 0.1]
   GAMMA: 0.7
   STEP_EPOCHS: 6
   EPOCHS: 24  # reading

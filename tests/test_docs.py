@@ -8,14 +8,10 @@ import sys
 import pytest
 import tiny
 from click.testing import CliRunner
+from manual import blocks
 
 from hoi_d2.cli import main
 from hoi_d2.inference.weights import read_checkpoint
-
-
-def blocks(page, language):
-    text = (tiny.ROOT / "docs" / page).read_text("utf-8")
-    return re.findall(f"```{language}\n(.*?)```", text, re.DOTALL)
 
 
 def hoi_d2(*arguments):

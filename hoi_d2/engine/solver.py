@@ -9,6 +9,7 @@ from detectron2.config import CfgNode
 from torch import nn
 
 from hoi_d2.errors import HOIError
+from hoi_d2.modeling.meta_arch import DETECTOR
 
 
 def build_optimizer(cfg: CfgNode, model: nn.Module) -> torch.optim.Optimizer:
@@ -50,7 +51,7 @@ def _check_path(model: nn.Module, path: str) -> None:
     """A part that the config leaves out is None, and may be named. A misspelt one may not."""
     part = model
     for name in path.split("."):
-        if not hasattr(part, name) and path != "roi_heads.res5":
+        if not hasattr(part, name) and path not in DETECTOR:
             parts = ", ".join(getattr(part, "_modules", ())) or "none"
             raise HOIError(
                 f"SOLVER.LR_FACTORS names {path}, but {type(part).__name__} has no {name!r}. "

@@ -43,7 +43,7 @@ class InteractionBranch(ROIHeads):
     Args:
         level: the name and stride of the backbone's map that the encoders read.
         select_boxes: chooses the detections that become nodes.
-        encoders: their outputs are concatenated.
+        encoders: by name, as a dict or as pairs. Their outputs are concatenated.
         box_score_power: the exponent on the detection scores at inference.
         append_ground_truth: in training, add the annotated boxes that the detector missed.
         num_proposals: how many of the best training proposals the graph's boxes come from.

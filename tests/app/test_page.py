@@ -154,7 +154,8 @@ def command(temporary, *launcher, **variables):
     temporary.mkdir()
     others = {key: value for key, value in os.environ.items() if "proxy" not in key.lower()}
     with subprocess.Popen(
-        [*launcher, sys.executable, rectangles.__file__, "app"],
+        # Tests that run in the background would pass on their ignored SIGINT and SIGHUP.
+        ["env", "--default-signal", *launcher, sys.executable, rectangles.__file__, "app"],
         env=others | variables | {"TMPDIR": str(temporary)},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,

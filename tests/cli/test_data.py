@@ -155,7 +155,7 @@ def test_names_that_are_not_utf8_lead_to_their_photos(tmp_path, photos):
     ):
         result = run(*command, "--images", folder)
         assert result.exit_code == 0, result.output
-    assert len(list((folder / "shown").iterdir())) == 2
+    assert len(list((folder / "shown").glob("*.jpg"))) == 2
     assert load(folder / "tasks.json")[0]["data"]["width"] == 200
     page = (folder / "report.html").read_text("utf-8")
     assert names[0] in page and "not drawn" not in page

@@ -75,7 +75,7 @@ def test_what_is_left_out_is_noted(arguments, predictions, options, note):
 
 def test_results_and_inputs_are_not_overwritten_unasked(arguments, tmp_path):
     (tmp_path / "report.html").write_text("mine")
-    assert "--overwrite" in run(*arguments(GOOD), "--report", tmp_path).output
+    assert "did not write it" in run(*arguments(GOOD), "--report", tmp_path, "--overwrite").output
     onto_input = "--submission", tmp_path / "p.jsonl", "--overwrite"
     assert "is an input" in run(*arguments(GOOD), *onto_input).output
     assert (tmp_path / "report.html").read_text() == "mine"

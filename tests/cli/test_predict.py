@@ -22,7 +22,7 @@ from hoi_d2.video import VideoWriter, read_video
 
 
 @pytest.fixture(autouse=True)
-def in_an_empty_folder_with_a_stand_in(tmp_path, monkeypatch):
+def in_an_empty_folder_with_a_fake_predictor(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(vars(hoi_d2), "HOIPredictor", RectanglePredictor)
 
@@ -151,10 +151,11 @@ def test_inputs_and_foreign_files_are_never_replaced():
     for arguments in (
         ["out/overlays/a.jpg", "--output", "out"],
         ["a.jpg", "--boxes", "out/predictions.jsonl", "--output", "out"],
-        ["mine", "--output", "mine"],
     ):
-        assert "Change --output" in predict(*arguments, "--overwrite", status=1).output
+        assert "somewhere else" in predict(*arguments, "--overwrite", status=1).output
     assert contents(".") == before
+    predict("mine", "--output", "mine", "--overwrite")
+    assert contents(".").items() > before.items()
 
 
 def test_two_runs_cannot_share_a_folder():
@@ -299,7 +300,7 @@ def test_a_video_gives_lines_events_and_an_annotated_copy():
         (number, number / 10) for number in range(0, 30, 2)
     ]
     assert {tuple(item["track"] for item in line["instances"]) for line in lines()} == {(1, 2)}
-    with open("output/predict/events.csv", newline="") as table:
+    with open("output/predict/events.csv", newline="", encoding="utf-8-sig") as table:
         (event,) = csv.DictReader(table)
     assert list(event.values()) == "'=clip.mp4,1,hold,,ball,2,1.0,2.0,10,18,0.9".split(",")  # noqa: SIM905
     copy = list(read_video("output/predict/overlays/=clip.mp4"))
@@ -348,3 +349,26 @@ def test_two_processes_equal_one(launcher):
     assert result.returncode == 1 and result.stderr.count("07.png") == 1
     assert contents("output/predict") == contents("one"), result.stderr
     assert launcher == "torchrun" or "Traceback" not in result.stderr
+
+
+def test_a_photo_and_a_folder_with_the_name_of_its_overlay_both_get_overlays():
+    save("in/b.png", "in/b.png.jpg/c.png")
+    predict("in")
+    assert len(contents("output/predict/overlays")) == 2
+
+
+def test_files_that_are_passed_over_are_counted_and_named():
+    save("in/a.png")
+    for name in "b.dng", "c.CR2", "notes.txt":
+        Path("in", name).write_text("raw")
+    assert "3 (b.dng, c.CR2, notes.txt)" in predict("in").stdout
+
+
+def test_ctrl_c_keeps_the_event_that_is_still_open(monkeypatch):
+    save_clip("clip.mp4", [holding()] * 40)
+    stop_after(monkeypatch, 30)
+    predict("clip.mp4", status=1)
+    with open("output/predict/events.csv", newline="", encoding="utf-8-sig") as table:
+        (event,) = csv.DictReader(table)
+    assert (event["verb"], event["start"]) == ("hold", "0.0")
+    assert int(event["last_frame"]) == lines()[-1]["frame"] > 10

@@ -44,11 +44,14 @@ def test_a_run_killed_at_random_moments_ends_with_the_same_weights(toy_data, tmp
 
     folder, moments = tmp_path / "killed", random.Random(0)
     resume = command([*toy_data, "--resume"], folder, *options, "DATALOADER.NUM_WORKERS", 1)
-    for _ in range(KILLS):
+    for kill in range(KILLS):
         with subprocess.Popen(
             resume, stdout=subprocess.PIPE, text=True, start_new_session=True
         ) as process:
             assert any("Starting training from iteration" in line for line in process.stdout)
+            # The first kill may come before any checkpoint. The later ones must find one.
+            while kill and process.poll() is None and not (folder / "last_checkpoint").exists():
+                time.sleep(0.01)
             time.sleep(moments.uniform(0, 0.6))
             if moments.random() < 0.5:
                 while process.poll() is None and not any(folder.glob(".partial-*")):

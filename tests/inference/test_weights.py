@@ -8,12 +8,15 @@ import socket
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 import tiny
 import torch
+from detectron2.engine import CallbackHook
 from detectron2.modeling import build_model
 
 from hoi_d2 import HOIError, HOIPredictor, HOITrainer
+from hoi_d2.data import toy
 from hoi_d2.inference.config_files import load_config
 from hoi_d2.inference.loading import load_trained_model
 from hoi_d2.inference.weights import load_weights
@@ -128,7 +131,8 @@ def test_every_config_loads_with_a_backbone_and_a_schedule_that_exist(path):
     cfg = load_config(path)
     assert cfg.SOLVER.LR_SCHEDULER_NAME in ("WarmupMultiStepLR", "WarmupCosineLR")
     frozen = cfg.MODEL.HOI.FEATURES.NAME == "PretrainedFeatures"
-    assert frozen or cfg.MODEL.BACKBONE.NAME == "build_vgg16_backbone"
+    backbone = "build_resnet_fpn_backbone" if "FPN" in path.stem else "build_vgg16_backbone"
+    assert frozen or backbone == cfg.MODEL.BACKBONE.NAME
 
 
 @pytest.mark.parametrize(
@@ -184,3 +188,61 @@ def test_a_first_use_without_a_network_gets_one_message(tmp_path):
     (message,) = done.stderr.splitlines()
     assert done.returncode == 1
     assert "Connection refused" in message and "first use needs a network" in message
+
+
+@pytest.mark.parametrize("proxy", ["http", "socks5"])
+def test_a_proxy_that_does_not_answer_gets_one_message(proxy, tmp_path):
+    (tmp_path / "a.jpg").touch()
+    with socket.create_server(("127.0.0.1", 0)) as closed:
+        address = f"127.0.0.1:{closed.getsockname()[1]}"
+    settings = {"HF_ENDPOINT": f"http://{address}", "ALL_PROXY": f"{proxy}://{address}"}
+    done = subprocess.run(
+        [sys.executable, "-m", "hoi_d2", "predict", "a.jpg"],
+        env={"HF_HOME": str(tmp_path), "PATH": os.environ["PATH"], **settings},
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+    )
+    (message,) = done.stderr.splitlines()
+    assert done.returncode == 1 and "proxy settings" in message
+
+
+def test_a_new_upload_to_the_hub_changes_no_stored_model(networks, tmp_path, monkeypatch):
+    def upload(revision, source):
+        shutil.copytree(networks / source, repository / "snapshots" / revision)
+        (repository / "refs").mkdir(exist_ok=True)
+        (repository / "refs/main").write_text(revision)
+
+    def scores():
+        predictor = HOIPredictor.from_pretrained(tmp_path / "run", exact=True, threshold=0)
+        return predictor(image, boxes=labels).scores.tolist()
+
+    repository = tmp_path / "hub/models--someone--tower"
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    image, labels = toy.draw_scene(np.random.default_rng(0))
+    upload("a" * 40, "dino")
+    options = "MODEL.HOI.FEATURES.SOURCE", "someone/tower", "OUTPUT_DIR", str(tmp_path / "run")
+    HOITrainer(tiny.edge_config(networks, *options, *tiny.GIVEN, "SOLVER.MAX_ITER", 4)).train()
+    before = scores()
+    upload("b" * 40, "timm")
+    assert f"someone/tower@{'a' * 40}" in (tmp_path / "run/config.yaml").read_text()
+    assert scores() == before
+
+
+def test_the_folder_of_an_interrupted_run_is_refused(networks, tmp_path):
+    def interrupt(trainer):
+        if trainer.iter == 3:
+            raise KeyboardInterrupt
+
+    options = "OUTPUT_DIR", str(tmp_path), "SOLVER.MAX_ITER", 6, "SOLVER.CHECKPOINT_PERIOD", 1
+    cfg = tiny.edge_config(networks, *options, "TEST.KEEP_BEST", True, "TEST.EVAL_PERIOD", 1)
+    trainer = HOITrainer(cfg)
+    trainer.register_hooks([CallbackHook(after_step=interrupt)])
+    with pytest.raises(KeyboardInterrupt):
+        trainer.train()
+    assert (tmp_path / "model.safetensors").exists()
+    with pytest.raises(HOIError, match=r"has not finished.*--resume"):
+        HOIPredictor.from_pretrained(tmp_path)
+    HOITrainer(cfg, resume=True).train()
+    assert HOIPredictor.from_pretrained(tmp_path, exact=True).vocabulary.find_action("lift")

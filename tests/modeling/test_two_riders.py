@@ -7,6 +7,7 @@ from detectron2.modeling import build_model
 
 from hoi_d2 import HOIRecord
 from hoi_d2.data.builtin import hico_vocabulary
+from hoi_d2.structures.interactions import target_instances
 
 HICO = hico_vocabulary()
 RIDE = HICO.find_action("ride")
@@ -27,7 +28,7 @@ def two_riders(random):
         objects=[2, 3],
         actions=[RIDE] * 2,
     )
-    return {"hoi": record, "boxes": record, "width": 640, "height": 480}
+    return {"instances": target_instances(record), "boxes": record, "width": 640, "height": 480}
 
 
 def test_the_edge_model_gives_each_rider_the_right_bicycle(networks):

@@ -1,6 +1,7 @@
 import gc
 import multiprocessing
 import resource
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 import tiny
 import torch
+import transformers
 from safetensors.torch import save_file
 from timm.models.resnet import Bottleneck
 
@@ -162,3 +164,48 @@ def test_a_gpu_gives_what_the_cpu_gives(edge_run, exact, tolerance):
     for record in gpu([image] * 3, boxes=[labels] * 3):
         assert tiny.score_table(record) == pytest.approx(expected, abs=tolerance)
     assert len(gpu(image).boxes)
+
+
+def test_a_network_that_converts_wrongly_at_other_sizes_is_never_trusted(
+    edge_run, networks, tmp_path
+):
+    # Deformable DETR works out the shapes of its maps in Python.
+    plain = transformers.AutoConfig.from_pretrained(networks / "detr")
+    keys = "backbone_config", "id2label", "d_model", "num_queries", "init_std"
+    sizes = {f"{side}coder_{key}": 2 for side in ("en", "de") for key in ("layers", "ffn_dim")}
+    config = transformers.DeformableDetrConfig(
+        **{key: getattr(plain, key) for key in keys}, **sizes, num_feature_levels=2
+    )
+    torch.manual_seed(0)
+    transformers.DeformableDetrForObjectDetection(config).save_pretrained(tmp_path / "deformable")
+    shutil.copy(networks / "detr/preprocessor_config.json", tmp_path / "deformable")
+    settings = shutil.copytree(edge_run, tmp_path / "model") / "config.yaml"
+    settings.write_text(
+        settings.read_text().replace(str(networks / "detr"), str(tmp_path / "deformable"))
+    )
+    images = photos((96, 96), (70, 150))
+    fast, exact = (
+        HOIPredictor.from_pretrained(tmp_path / "model", exact=exact).model.box_source.network
+        for exact in (False, True)
+    )
+    assert fast.repo.endswith("deformable")
+    torch.testing.assert_close(fast(images), exact(images), atol=1e-3, rtol=1e-3)
+
+
+class SizeInPython(torch.nn.Module):
+    """Gives another result while it is being converted, as a fixed size would."""
+
+    def __init__(self, repo):
+        super().__init__()
+
+    def forward(self, images):
+        width = (
+            openvino_runner.EXAMPLE_SIZE[1] if torch.compiler.is_exporting() else images.shape[3]
+        )
+        return (images.float().sum(3) / width,)
+
+
+def test_a_conversion_that_runs_but_errs_at_another_size_is_dropped(networks, caplog):
+    network = FrozenNetwork(str(networks / "timm"), SizeInPython, None)
+    assert openvino_runner.OpenVINORunner(network).if_proven() is None
+    assert "other results on a photo of another size" in caplog.text

@@ -18,8 +18,9 @@ class Scripted:
     def __init__(self, records):
         self.records = records
 
-    def stream(self, images, *, threshold, batch_size):
-        return (record.above(threshold) for _, record in zip(images, self.records, strict=True))
+    def stream_tagged(self, items, *, threshold, batch_size):
+        for (tag, *_), record in zip(items, self.records, strict=True):
+            yield tag, record.above(threshold)
 
 
 def follow(pictures, predictor=None, **options):
