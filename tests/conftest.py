@@ -1,4 +1,6 @@
 import os
+from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -8,6 +10,37 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
+
+
+@contextmanager
+def skipped_without_detectron2():
+    """The wheel is also tested on a Python for which Detectron2 has no build."""
+    try:
+        yield
+    except (ImportError, pytest.Collector.CollectError) as error:
+        missing = {getattr(cause, "name", None) for cause in (error, error.__cause__)}
+        if "detectron2" in missing and not find_spec("detectron2"):
+            pytest.skip("Detectron2 is not installed", allow_module_level=True)
+        raise
+
+
+class Module(pytest.Module):
+    def collect(self):
+        with skipped_without_detectron2():
+            return super().collect()
+
+
+def pytest_pycollect_makemodule(module_path, parent):
+    return Module.from_parent(parent, path=module_path)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    with skipped_without_detectron2():
+        return (yield)
+
+
+pytest_runtest_setup = pytest_runtest_call
 
 
 @pytest.fixture(scope="session")

@@ -5,12 +5,14 @@ import shlex
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 import tiny
 from click.testing import CliRunner
 from manual import blocks
 
 from hoi_d2.cli import main
+from hoi_d2.data import toy
 from hoi_d2.inference.weights import read_checkpoint
 
 
@@ -48,13 +50,24 @@ def test_the_tutorial_goes_from_photos_to_onnx(edge_run, tmp_path, monkeypatch):
 
 
 def test_a_graph_network_is_added_from_outside_the_package(networks, toy_data, tmp_path):
-    (tmp_path / "my_train.py").write_text(blocks("architecture.md", "python")[0])
-    _, script, *arguments = shlex.split(blocks("architecture.md", "bash")[0])
-    options = [*tiny.edge_options(networks), "OUTPUT_DIR", tmp_path / "run", "SOLVER.MAX_ITER", 2]
-    command = [sys.executable, tmp_path / script, *toy_data, *arguments, *options]
-    subprocess.run(list(map(str, command)), cwd=tiny.ROOT, check=True, capture_output=True)
-    weights = read_checkpoint(str(tmp_path / "run/model.safetensors"))["model"]
+    def run(*command):
+        return subprocess.run([*map(str, command)], cwd=tmp_path, capture_output=True, text=True)
+
+    (tmp_path / "my_parts.py").write_text(blocks("architecture.md", "python")[0])
+    for name in ("tools", "configs"):
+        (tmp_path / name).symlink_to(tiny.ROOT / name)
+    toy.draw_scene(np.random.default_rng(0))[0].save(tmp_path / "photo.jpg")
+    train, predict = blocks("architecture.md", "bash")[0].replace("\\\n", "").splitlines()
+    options = [*toy_data, *tiny.edge_options(networks), "SOLVER.MAX_ITER", 2]
+    run(sys.executable, *shlex.split(train)[1:], *options).check_returncode()
+    weights = read_checkpoint(str(tmp_path / "output/hico_edge_gat/model.safetensors"))["model"]
     assert "roi_heads.graph_network.mix.0.weight" in weights
+
+    command = [sys.executable, "-m", "hoi_d2", *shlex.split(predict)[1:], "--exact"]
+    run(*command).check_returncode()
+    assert (tmp_path / "output/predict/predictions.jsonl").read_text()
+    without = [word for word in command if word not in ("--plugin", "my_parts.py")]
+    assert "'MeanOfEdges'. Load the module that registers it with --plugin" in run(*without).stderr
 
 
 PAGES = [*tiny.ROOT.glob("*.md"), *tiny.ROOT.glob("d*/*.md"), *tiny.ROOT.glob("hoi_d2/**/*.md")]
