@@ -11,10 +11,14 @@ MODEL:
       NAME: FasterRCNN
     GRAPH:
       PERSON_OBJECTS: True  # departure: ten HICO-DET classes need it
+      OBJECT_COPIES: True  # reading
+    APPEARANCE:
+      LAYOUT_NORM: True  # reading
     GRAPH_NETWORK:
       NAME: GAT
       NUM_LAYERS: 2
       WIDTH: 1024
+      SKIP: True  # reading
     SCORER:
       NAME: NodeProduct
       KEEP_RATIO: 0.5  # reading

@@ -19,7 +19,7 @@ register_toy_datasets()
 
 
 def add_hoi_config(cfg: CN) -> None:
-    """Add hoi_d2's keys to a Detectron2 config. Their defaults describe the paper's model."""
+    """Add hoi_d2's keys to a Detectron2 config. Their defaults are the paper, read literally."""
     cfg.MODEL.DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
     cfg.MODEL.TIMM = CN()
@@ -86,6 +86,8 @@ def add_hoi_config(cfg: CN) -> None:
     hoi.APPEARANCE.GATE_WIDTH = 512
     # Side of the interaction pattern's masks, a multiple of 16. 0 leaves the pattern out.
     hoi.APPEARANCE.PATTERN_SIZE = 64
+    # BatchNorm on the pattern and the geometry, before the gate.
+    hoi.APPEARANCE.LAYOUT_NORM = False
     # Dropout on the pooled features.
     hoi.APPEARANCE.DROPOUT = 0.0
     # Start at a gain of zero, so as not to disturb a head that was trained from boxes alone.
@@ -96,6 +98,8 @@ def add_hoi_config(cfg: CN) -> None:
     hoi.GRAPH_NETWORK.NAME = "GAT"
     hoi.GRAPH_NETWORK.NUM_LAYERS = 2
     hoi.GRAPH_NETWORK.WIDTH = 1024
+    # GAT: a skip connection around each layer.
+    hoi.GRAPH_NETWORK.SKIP = False
     # EdgeGAT's attention heads. 0 turns its attention off.
     hoi.GRAPH_NETWORK.NUM_HEADS = 4
 

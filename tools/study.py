@@ -16,10 +16,21 @@ from hoi_d2.data.catalog import get_annotations, register_hoi_dataset
 from hoi_d2.data.vocabularies import write_vocabulary
 from hoi_d2.errors import plain_errors
 from hoi_d2.evaluation import score_predictions
+from hoi_d2.inference.config_files import load_config
+from hoi_d2.inference.model_folder import model_config
 from hoi_d2.inference.predictor import HOIPredictor
 from hoi_d2.structures import HOIRecord, Vocabulary
 
-PAPER_ABLATIONS = "no_gat", "no_context", "1_layer", "3_layers", "object_copies"
+PAPER_ABLATIONS = "no_gat", "no_context", "1_layer", "3_layers"
+# The keys that each other reading of the paper turns off.
+COPIES, SKIP, NORM = "GRAPH.OBJECT_COPIES", "GRAPH_NETWORK.SKIP", "APPEARANCE.LAYOUT_NORM"
+READINGS = {
+    "paper": [],
+    "literal": [COPIES, SKIP, NORM],
+    "literal_skip": [COPIES, NORM],
+    "literal_copies": [SKIP, NORM],
+    "literal_skip_copies": [NORM],
+}
 EDGE_ABLATIONS: dict[str, list[Any]] = {
     "edge": [],
     "edge_no_attention": ["MODEL.HOI.GRAPH_NETWORK.NUM_HEADS", 0],
@@ -27,12 +38,7 @@ EDGE_ABLATIONS: dict[str, list[Any]] = {
     "edge_no_phrases": ["MODEL.HOI.SCORER.PHRASES", False],
     "edge_no_appearance": ["MODEL.HOI.ENCODERS", ["LayoutEncoder"]],
 }
-VARIANTS = [
-    "paper",
-    *(f"paper_{name}" for name in PAPER_ABLATIONS),
-    *EDGE_ABLATIONS,
-    "edge_no_boxes",
-]
+VARIANTS = [*READINGS, *PAPER_ABLATIONS, *EDGE_ABLATIONS, "edge_no_boxes"]
 WITHHELD = "carry obj", "lay instr", "catch obj", "cut obj", "drink instr", "jump instr"
 
 
@@ -52,8 +58,10 @@ def pair_map(variant: str, folder: Path, seed: int) -> float:
         options += ["SOLVER.IMS_PER_BATCH", 10, "SOLVER.BASE_LR", 0.001, "SOLVER.EPOCHS", 24]
         trainer = train("shipped/vcoco.yaml", folder, None, *options, *photos_only)
     else:
-        if ablation := variant.partition("_")[2]:
-            changes = yaml.safe_load((CONFIGS / f"ablations/hico_{ablation}.yaml").read_text())
+        for key in READINGS.get(variant, []):
+            options += [f"MODEL.HOI.{key}", False]
+        if variant in PAPER_ABLATIONS:
+            changes = yaml.safe_load((CONFIGS / f"ablations/hico_{variant}.yaml").read_text())
             for key, value in flatten_results_dict({"MODEL": changes["MODEL"]}).items():
                 options += [key.replace("/", "."), value]
         trainer = train("vcoco_gat_frozen.yaml", folder, None, *options, *photos_only)
@@ -66,6 +74,26 @@ def without_learning(record: HOIRecord) -> HOIRecord:
     return record.replace(
         scores=record.box_scores[record.subjects] * record.box_scores[record.objects]
     )
+
+
+def on_the_papers_boxes(model: Path | str, photos: Path, *options: Any) -> list[HOIRecord]:
+    """A trained model's predictions on the test photos, with the boxes of the paper's rows."""
+    cfg, paper = model_config(model), load_config(CONFIGS / "vcoco_gat_frozen.yaml")
+    cfg.MODEL.HOI.BOXES = paper.MODEL.HOI.BOXES
+    cfg.merge_from_list(list(options))
+    files = (photos / record.file_name for record in get_annotations("test").records)
+    return list(HOIPredictor(cfg).stream(files, threshold=0))
+
+
+def references(output: Path, photos: Path) -> None:
+    """The rows that need no training of their own. They use the first seed's models."""
+    edge, pruning = on_the_papers_boxes("vcoco", photos), ("MODEL.HOI.SCORER.KEEP_RATIO", 0.5)
+    rows = {"no_learning": list(map(without_learning, edge)), "vcoco": edge}
+    for name in ("paper", "literal"):
+        rows[f"{name}_pruned"] = on_the_papers_boxes(output / f"{name}-0", photos, *pruning)
+    for name, records in rows.items():
+        metrics = score_predictions(get_annotations("test"), records).metrics()
+        print(f"| {name} | {metrics['pairs']['map']:.1f} | |", flush=True)
 
 
 def withheld_verbs(folder: Path, photos: Path) -> None:
@@ -93,7 +121,7 @@ def main() -> None:
     parser.add_argument("--test", nargs=2, type=Path, required=True, metavar=("FILE", "PHOTOS"))
     parser.add_argument("--output", type=Path, default="output/study", help="resumes its runs")
     parser.add_argument("--seeds", type=int, default=3)
-    everything = [*VARIANTS, "withheld"]
+    everything = [*VARIANTS, "references", "withheld"]
     parser.add_argument("--only", nargs="+", choices=everything, default=everything)
     args = parser.parse_args()
 
@@ -102,6 +130,9 @@ def main() -> None:
     for variant in args.only:
         if variant == "withheld":
             withheld_verbs(args.output / variant, args.test[1])
+            continue
+        if variant == "references":
+            references(args.output, args.test[1])
             continue
         scores = [pair_map(variant, args.output / f"{variant}-{s}", s) for s in range(args.seeds)]
         spread = f"{min(scores):.1f} to {max(scores):.1f}"

@@ -1,5 +1,5 @@
-# Not in the paper: one object node for each person, so that the graph can tell pairs apart.
-_BASE_: ../hico_gat.yaml
+# The literal reading, but with one object node for each person.
+_BASE_: ../hico_gat_literal.yaml
 MODEL:
   HOI:
     GRAPH: {OBJECT_COPIES: True}

@@ -39,9 +39,9 @@ model.roi_heads.update(
     vocabulary=vocabulary,
     level=("p4", 16),
     select_boxes=L(BoxSelector)(person=0),
-    build_graph=L(GraphBuilder)(vocabulary=vocabulary),
-    encoders=[["AppearanceEncoder", L(AppearanceEncoder)(channels=256)]],
-    graph_network=L(GAT)(inputs=256, width=1024, num_layers=2, num_actions=117),
+    build_graph=L(GraphBuilder)(vocabulary=vocabulary, object_copies=True),
+    encoders=[["AppearanceEncoder", L(AppearanceEncoder)(channels=256, layout_norm=True)]],
+    graph_network=L(GAT)(inputs=256, width=1024, num_layers=2, num_actions=117, skip=True),
     scorer=L(NodeProduct)(vocabulary=vocabulary, keep_ratio=0.0),
     loss=L(NodeSoftMargin)(),
 )

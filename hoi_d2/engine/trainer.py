@@ -5,6 +5,7 @@ import math
 import secrets
 import time
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,7 @@ from hoi_d2.inference.model_folder import describe_model, save_weights
 from hoi_d2.inference.weights import load_weights
 from hoi_d2.modeling import HOIRCNN
 from hoi_d2.modeling.settings import finds_interactions
+from hoi_d2.modeling.version1 import keep_reading
 
 # Detectron2's loop logs a traceback for any error. A user's mistake needs only its message.
 logging.getLogger("detectron2.engine.train_loop").addFilter(
@@ -53,6 +55,8 @@ class HOITrainer(DefaultTrainer):
         # DefaultTrainer's constructor cannot distribute a model on CPUs, and opens the logs early.
         TrainerBase.__init__(self)
         self.given_cfg = cfg = resolved(self.auto_scale_workers(cfg, comm.get_world_size()))
+        if resume:
+            keep_reading(cfg, Path(cfg.OUTPUT_DIR))
         if not cfg.DATASETS.TRAIN or (cfg.TEST.KEEP_BEST and not cfg.DATASETS.TEST):
             raise HOIError("Training needs DATASETS.TRAIN, and TEST.KEEP_BEST needs DATASETS.TEST.")
         cfg.MODEL.HOI.VOCABULARY = (

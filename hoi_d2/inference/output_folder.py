@@ -66,6 +66,9 @@ class OutputFolder:
             resume: the run continues its own files, so the user's edits to them do not matter.
         """
         protected = {Path(path).resolve() for path in inputs if path}
+        if self.path.is_file():
+            kind = "an input" if self.path.resolve() in protected else "a file, not a folder"
+            raise HOIError(f"{self.path} is {kind}. Write the results somewhere else.")
         listed, earlier = self._listed(), []
         for name in names:
             path = self.path / name

@@ -1,11 +1,17 @@
-"""Opening the configs and weights of format version 1, which kept its detector in `box_source`."""
+"""Opening the configs and weights of format version 1, which had its detector in `box_source`."""
 
 import re
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
+import yaml
 from detectron2.config import CfgNode
 from torch import Tensor, nn
 
+from hoi_d2.errors import HOIError
+
+_GAT = "roi_heads.graph_network.layers.0"
 _OLD_PREFIX = re.compile(r"^box_source\.(?=proposal_generator|roi_heads)")
 _OLD_PARTS = {
     "box_source": ["proposal_generator", "box_source.roi_heads"],
@@ -25,6 +31,20 @@ def upgrade_config(cfg: CfgNode) -> None:
     cfg.SOLVER.LR_FACTORS = tuple(
         [new, factor] for old, factor in factors for new in _new_paths(old)
     )
+    if cfg.MODEL.WEIGHTS:
+        keep_reading(cfg, Path(cfg.MODEL.WEIGHTS).parent)
+
+
+def keep_reading(cfg: CfgNode, folder: Path) -> None:
+    """If the folder holds a paper's model of version 1, give `cfg` its reading of the paper."""
+    # The folder may be anybody's, with any config or none.
+    with suppress(OSError, yaml.YAMLError, KeyError, TypeError):
+        stored = yaml.safe_load((folder / "config.yaml").read_bytes())["MODEL"]
+        network = stored["HOI"]["GRAPH_NETWORK"]
+        is_paper = network["NAME"] in ("GAT", "ThreeStreams") and "SKIP" not in network
+        if is_paper and stored["ROI_HEADS"]["NAME"] == "HOIROIHeads":
+            cfg.MODEL.HOI.GRAPH.OBJECT_COPIES = stored["HOI"]["GRAPH"]["OBJECT_COPIES"]
+            cfg.MODEL.HOI.GRAPH_NETWORK.SKIP = cfg.MODEL.HOI.APPEARANCE.LAYOUT_NORM = False
 
 
 def _new_paths(path: str) -> list[str]:
@@ -40,6 +60,9 @@ def upgrade_weights(weights: dict[str, Tensor]) -> None:
 
 def _before_loading(model: nn.Module, weights: dict[str, Tensor], *_: Any) -> None:
     upgrade_weights(weights)
+    lacks_skip = f"{_GAT}.linear.weight" in weights and f"{_GAT}.skip.weight" not in weights
+    if lacks_skip and f"{_GAT}.skip.weight" in model.state_dict():
+        raise HOIError("These weights have no skip connections. Use a *_gat_literal.yaml config.")
 
 
 def _on_new_submodule(parent: nn.Module, name: str, child: nn.Module | None) -> None:

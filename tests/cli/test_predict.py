@@ -331,6 +331,7 @@ def test_a_stopped_video_is_done_again_from_its_start(monkeypatch):
 
 @pytest.mark.parametrize("launcher", ["torchrun", "num-gpus"])
 def test_two_processes_equal_one(launcher):
+    pytest.importorskip("detectron2")
     save(*(f"in/{number:02}.png" for number in range(0, 35, 2)))
     save(*(f"in/{number:02}.png" for number in range(1, 35, 2)), pixels=paint({}))
     Path("in/07.png").write_text("broken")

@@ -20,6 +20,7 @@ from hoi_d2.data.splitting import split_annotations
 from hoi_d2.engine.calibration import fit_calibration
 from hoi_d2.engine.finetune import FineTuning
 from hoi_d2.evaluation import score_predictions
+from hoi_d2.structures import pairwise_iou
 
 
 def scenes(count, seed=0):
@@ -80,10 +81,17 @@ def test_given_boxes_train_any_names_and_the_printed_command_runs(train, tmp_pat
 
 
 def test_a_detector_can_be_trained_jointly_for_new_objects(train, tmp_path):
-    assert train("--detector", "train", "--epochs", 1).exit_code == 0
-    model = HOIPredictor.from_pretrained(tmp_path / "my model", exact=True).model
-    assert model.roi_heads.box_predictor.num_classes == 3
-    assert model.box_source.unknown_objects == []
+    assert train("--detector", "train", "--epochs", 30).exit_code == 0
+    predictor = HOIPredictor.from_pretrained(tmp_path / "my model", exact=True, threshold=0.3)
+    ladder, is_found = predictor.vocabulary.find_object("ladder"), []
+    for seed in range(100, 120):
+        image, labels = toy.draw_scene(np.random.default_rng(seed))
+        found = predictor(image)
+        balls = labels.boxes[labels.classes == toy.VOCABULARY.find_object("ball")]
+        overlaps = pairwise_iou(balls, found.boxes[found.classes == ladder])
+        is_found += (overlaps >= 0.5).any(axis=1).tolist()
+    assert len(is_found) >= 10
+    assert np.mean(is_found) >= 0.7
 
 
 def test_the_papers_model_can_be_fine_tuned_too(train, toy_data, tmp_path):

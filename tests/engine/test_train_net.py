@@ -140,3 +140,9 @@ def test_a_mistake_gets_one_message_and_no_traceback(tmp_path):
     assert done.stderr.startswith("Error: ")
     assert "SOLVER.WEIGHT_DECAY" in done.stderr
     assert "Traceback" not in done.stderr
+
+
+def test_the_toy_config_trains_vgg16_and_its_detector_to_the_expected_score(tmp_path):
+    run(command([], tmp_path, file="quick_schedules/toy_gat.yaml", base=[]))
+    last = json.loads((tmp_path / "metrics.json").read_text().splitlines()[-1])
+    assert last["pairs/map"] >= 80

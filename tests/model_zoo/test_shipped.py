@@ -1,9 +1,10 @@
 """The shipped models on real photos. These tests download the two frozen networks."""
 
-import importlib.util
 import json
+import runpy
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 from matplotlib.cbook import get_sample_data
@@ -62,14 +63,15 @@ def test_a_phrase_that_was_never_trained_finds_its_pair(hico):
     assert top(found) == ("sport", "tie")
 
 
-def test_our_pair_map_agrees_with_the_independent_scorer(real_data, tmp_path):
+@pytest.fixture(scope="module")
+def scorer(real_data):
     path = real_data.parent / "tools/score_vcoco_mini.py"
     if not path.exists():
         pytest.skip("The data folder has no independent scorer beside it")
-    scorer = importlib.util.module_from_spec(
-        spec := importlib.util.spec_from_file_location("s", path)
-    )
-    spec.loader.exec_module(scorer)
+    return SimpleNamespace(**runpy.run_path(str(path)))
+
+
+def test_our_pair_map_agrees_with_the_independent_scorer(real_data, scorer, tmp_path):
     content = json.loads((real_data / "vcoco-mini/dev.json").read_bytes())
     content |= {key: content[key][:20] for key in ("annotations", "images")}
     (tmp_path / "few.json").write_text(json.dumps(content))
@@ -81,3 +83,14 @@ def test_our_pair_map_agrees_with_the_independent_scorer(real_data, tmp_path):
         theirs, abs=0.01
     )
     assert theirs > 40
+
+
+@pytest.mark.parametrize(("name", "expected"), [("vcoco", 54.8), ("hico", 52.2)])
+def test_each_model_has_its_documented_accuracy(name, expected, real_data, scorer):
+    content = json.loads((real_data / "vcoco-mini/dev.json").read_bytes())
+    photos = [real_data / "vcoco-mini/images" / e["file_name"] for e in content["annotations"]]
+    records = HOIPredictor.from_pretrained(name, threshold=0).stream(photos)
+    scores = scorer.score(content, [record.to_dict() for record in records])
+    # Int8 rounds differently on each kind of processor.
+    assert scores["pair_map"] == pytest.approx(expected, abs=1.2)
+    assert scores["precision_at_0.5"] == pytest.approx(0.7, abs=0.04)

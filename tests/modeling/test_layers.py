@@ -38,15 +38,17 @@ def maps_of(*maps):
     return FeatureMaps.stack(outputs, CPU)
 
 
-@given(seeds)
-def test_gat_layer_matches_pytorch_geometric(seed):
+@given(seeds, st.booleans())
+def test_gat_layer_matches_pytorch_geometric(seed, skip):
     torch.manual_seed(seed)
-    layer = GATLayer(6, 5, batch_norm=False)
-    oracle = GATConv(6, 5, negative_slope=0.0, bias=False, add_self_loops=False)
+    layer = GATLayer(6, 5, batch_norm=False, skip=skip)
+    oracle = GATConv(6, 5, negative_slope=0.0, bias=False, add_self_loops=False, residual=skip)
     with torch.no_grad():
         oracle.lin.weight.copy_(layer.linear.weight)
         oracle.att_dst.copy_(layer.score.weight[0])
         oracle.att_src.copy_(layer.score.weight[1])
+        if skip:
+            oracle.res.weight.copy_(layer.skip.weight)
     nodes = 3 * torch.randn(7, 6)
     links = ((torch.rand(7, 7) < 0.4) | torch.eye(7, dtype=torch.bool)).nonzero().T
     expected, (_, attention) = oracle(nodes, links, return_attention_weights=True)

@@ -16,6 +16,7 @@ from hoi_d2.structures import NO_OBJECT
 HICO = hico_vocabulary()
 PERSON, BICYCLE, RIDE = HICO.person, HICO.find_object("bicycle"), HICO.find_action("ride")
 AS_HICO = "MODEL.HOI.VOCABULARY", "hico", *tiny.WRAPPED
+LITERAL = tiny.ROOT / "configs/hico_gat_literal.yaml"
 VARIANTS = {
     "paper": lambda _: tiny.paper_config(*AS_HICO),
     "edge": lambda networks: tiny.edge_config(
@@ -23,7 +24,7 @@ VARIANTS = {
     ),
 } | {
     path.stem: lambda _, path=path: tiny.paper_config(*AS_HICO, file=path)
-    for path in sorted(tiny.ROOT.glob("configs/ablations/*.yaml"))
+    for path in [*sorted(tiny.ROOT.glob("configs/ablations/*.yaml")), LITERAL]
 }
 
 

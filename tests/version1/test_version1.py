@@ -74,3 +74,15 @@ def test_an_interrupted_run_is_not_taken_for_a_finished_one(tmp_path):
     (folder / "last_checkpoint").write_text("model_0000099.pth")
     with pytest.raises(HOIError, match="has not finished"):
         model_config(folder)
+
+
+@pytest.mark.usefixtures("toy_data")
+def test_a_checkpoint_without_its_folder_needs_the_literal_config(tmp_path):
+    options = *OPTIONS, "MODEL.WEIGHTS", shutil.copy(HERE / "paper/model_final.pth", str(tmp_path))
+    options += "MODEL.HOI.VOCABULARY", str(HERE / "paper/vocabulary.json")
+    for load in (DefaultPredictor, HOIPredictor):
+        with pytest.raises(HOIError, match=r"skip"):
+            load(tiny.paper_config(*options))
+    predictor = HOIPredictor(tiny.paper_config(*options, file="hico_gat_literal.yaml"))
+    pixels, _, expected = next(scenes("paper"))
+    assert_same(predictor(pixels, threshold=0), expected)

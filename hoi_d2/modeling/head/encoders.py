@@ -10,6 +10,7 @@ from torch.nn import functional as F
 from hoi_d2.modeling import geometry
 from hoi_d2.modeling.graph import Graph, GraphState, Nodes, Widths, gather_rows, segment_sum
 from hoi_d2.modeling.head.feature_maps import FeatureMaps, multiply_per_image
+from hoi_d2.modeling.head.graph_networks import NodeBatchNorm
 from hoi_d2.modeling.registry import ENCODER_REGISTRY
 from hoi_d2.structures import NO_OBJECT, Vocabulary
 
@@ -53,12 +54,15 @@ class InteractionPattern(nn.Module):
 class GatedUnionContext(nn.Module):
     """The object node's context (paper, 3.1): the union's channels, gated by the pair's layout."""
 
-    def __init__(self, channels: int, width: int, gate_width: int, pattern_size: int) -> None:
+    def __init__(
+        self, channels: int, width: int, gate_width: int, pattern_size: int, layout_norm: bool
+    ) -> None:
         super().__init__()
         self.pattern = InteractionPattern(pattern_size) if pattern_size else None
-        inputs = channels + (InteractionPattern.width if pattern_size else 0) + 6
+        layout = (InteractionPattern.width if pattern_size else 0) + 6
+        self.norm = NodeBatchNorm(layout) if layout_norm else nn.Identity()
         self.gate = nn.Sequential(
-            nn.Linear(inputs, gate_width),
+            nn.Linear(channels + layout, gate_width),
             nn.ReLU(),
             nn.Linear(gate_width, gate_width),
             nn.ReLU(),
@@ -70,7 +74,8 @@ class GatedUnionContext(nn.Module):
     def forward(self, unions: Tensor, humans: Tensor, objects: Tensor) -> Tensor:
         """From (E, C) pooled unions and (E, 4) boxes to (E, width)."""
         pattern = [self.pattern(humans, objects)] if self.pattern else []
-        gate = self.gate(torch.cat([unions, *pattern, geometry.pair_geometry(humans, objects)], 1))
+        layout = self.norm(torch.cat([*pattern, geometry.pair_geometry(humans, objects)], dim=1))
+        gate = self.gate(torch.cat([unions, layout], dim=1))
         # Gating channels and averaging over positions commute.
         return self.project(gate * unions)
 
@@ -83,6 +88,8 @@ class AppearanceEncoder(nn.Module):
     Args:
         pair_context: where the gated union goes: "object" (averaged over the object's people),
             "edge", "plain" (on the edge, without a gate) or "none".
+        layout_norm: standardise the pattern and the geometry, which the gate's appearance input
+            would otherwise outweigh.
         dropout: on the pooled features.
         zero_init: begin with a gain of zero, so that the encoder can join a head that was
             trained from boxes alone without disturbing it.
@@ -99,6 +106,7 @@ class AppearanceEncoder(nn.Module):
         pair_context: str = "object",
         gate_width: int = 512,
         pattern_size: int = 64,
+        layout_norm: bool = False,
         dropout: float = 0.0,
         zero_init: bool = False,
     ) -> None:
@@ -108,7 +116,8 @@ class AppearanceEncoder(nn.Module):
         self.object_appearance = nn.Linear(channels, width)
         self.scene = SceneAttention(channels, width) if human_context else None
         gated = pair_context in ("object", "edge")
-        self.union = GatedUnionContext(channels, width, gate_width, pattern_size) if gated else None
+        settings = channels, width, gate_width, pattern_size, layout_norm
+        self.union = GatedUnionContext(*settings) if gated else None
         self.dropout = nn.Dropout(dropout)
         self.gain = nn.Parameter(torch.zeros(3)) if zero_init else None
         self.widths = Widths(

@@ -32,22 +32,30 @@ class NodeBatchNorm(nn.BatchNorm1d):
 
 
 class GATLayer(nn.Module):
-    """The paper's equations 3 to 6, without the final activation."""
+    """
+    The paper's equations 3 to 6, without the final activation.
 
-    def __init__(self, inputs: int, outputs: int, batch_norm: bool) -> None:
+    Args:
+        skip: add a projection of each node's own input. This attention cannot favour a node's
+            own features, so without it linked nodes get nearly the same output.
+    """
+
+    def __init__(self, inputs: int, outputs: int, batch_norm: bool, skip: bool = False) -> None:
         super().__init__()
         self.linear = nn.Linear(inputs, outputs, bias=False)
         self.norm = NodeBatchNorm(outputs) if batch_norm else nn.Identity()
         self.score = nn.Linear(outputs, 2, bias=False)  # the receiver's and the sender's halves
+        self.skip = nn.Linear(inputs, outputs, bias=False) if skip else None
 
     def forward(self, nodes: Tensor, senders: Tensor, receivers: Tensor) -> tuple[Tensor, Tensor]:
         """Takes (N, C) nodes and (L,) directed links; gives the nodes and (L,) attention."""
+        own = self.skip(nodes) if self.skip else 0
         nodes = self.norm(self.linear(nodes))
         as_receiver, as_sender = self.score(nodes).split(1, dim=1)
         logits = F.relu(gather_rows(as_receiver, receivers) + gather_rows(as_sender, senders))
         attention = segment_softmax(logits, receivers, nodes.shape[0])
         messages = attention * gather_rows(nodes, senders)
-        return segment_sum(messages, receivers, nodes.shape[0]), attention[:, 0]
+        return segment_sum(messages, receivers, nodes.shape[0]) + own, attention[:, 0]
 
 
 @GRAPH_NETWORK_REGISTRY.register()
@@ -55,11 +63,13 @@ class GAT(nn.Module):
     """The paper's network. Its last layer gives the action logits of each node."""
 
     @configurable
-    def __init__(self, *, inputs: int, width: int, num_layers: int, num_actions: int) -> None:
+    def __init__(
+        self, *, inputs: int, width: int, num_layers: int, num_actions: int, skip: bool = False
+    ) -> None:
         super().__init__()
         sizes = [inputs, *[width] * (num_layers - 1), num_actions]
         self.layers = nn.ModuleList(
-            GATLayer(before, after, batch_norm=depth < num_layers - 1)
+            GATLayer(before, after, batch_norm=depth < num_layers - 1, skip=skip)
             for depth, (before, after) in enumerate(pairwise(sizes))
         )
         self.widths = Widths(num_actions, num_actions, 0)
@@ -71,6 +81,7 @@ class GAT(nn.Module):
             "width": cfg.MODEL.HOI.GRAPH_NETWORK.WIDTH,
             "num_layers": cfg.MODEL.HOI.GRAPH_NETWORK.NUM_LAYERS,
             "num_actions": len(vocabulary.actions),
+            "skip": cfg.MODEL.HOI.GRAPH_NETWORK.SKIP,
         }
 
     def forward(self, graph: Graph, state: GraphState) -> GraphState:
