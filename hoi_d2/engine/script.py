@@ -59,8 +59,8 @@ def run(args: argparse.Namespace) -> None:
     logging.getLogger("hoi_d2").info("Config %s with %s", args.config_file, args.opts)
 
     if args.eval_only:
-        if args.resume or not cfg.MODEL.WEIGHTS:
-            cfg.MODEL.WEIGHTS = _latest_weights(Path(cfg.OUTPUT_DIR)) or cfg.MODEL.WEIGHTS
+        if (args.resume or not cfg.MODEL.WEIGHTS) and (own := _latest_weights(cfg.OUTPUT_DIR)):
+            cfg = load_config(args.config_file, [*args.opts, "MODEL.WEIGHTS", own])
         if not cfg.MODEL.WEIGHTS:
             raise HOIError(f"{cfg.OUTPUT_DIR} has no model yet. Train it, or set MODEL.WEIGHTS.")
         model = load_trained_model(cfg := resolved(cfg))
@@ -83,11 +83,11 @@ def _check_log(path: Path) -> None:
                     raise HOIError(f"{log} is not a training log. Move it, or change OUTPUT_DIR.")
 
 
-def _latest_weights(folder: Path) -> str:
+def _latest_weights(folder: str) -> str:
     """The model of a finished run, or else the last checkpoint."""
-    if is_finished(folder):
-        return str(folder / WEIGHTS_FILE)
-    checkpoint = DetectionCheckpointer(nn.Module(), str(folder)).get_checkpoint_file()
+    if is_finished(Path(folder)):
+        return str(Path(folder, WEIGHTS_FILE))
+    checkpoint = DetectionCheckpointer(nn.Module(), folder).get_checkpoint_file()
     if checkpoint:
         logging.getLogger("hoi_d2").warning("The run has not finished. Scoring %s.", checkpoint)
     return checkpoint

@@ -5,7 +5,6 @@ import math
 import secrets
 import time
 from contextlib import ExitStack
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -56,7 +55,7 @@ class HOITrainer(DefaultTrainer):
         TrainerBase.__init__(self)
         self.given_cfg = cfg = resolved(self.auto_scale_workers(cfg, comm.get_world_size()))
         if resume:
-            keep_reading(cfg, Path(cfg.OUTPUT_DIR))
+            keep_reading(cfg, cfg.OUTPUT_DIR)
         if not cfg.DATASETS.TRAIN or (cfg.TEST.KEEP_BEST and not cfg.DATASETS.TEST):
             raise HOIError("Training needs DATASETS.TRAIN, and TEST.KEEP_BEST needs DATASETS.TEST.")
         cfg.MODEL.HOI.VOCABULARY = (

@@ -13,6 +13,7 @@ from hoi_d2.config import add_hoi_config
 from hoi_d2.errors import HOIError
 from hoi_d2.files import PathLike
 from hoi_d2.modeling.settings import checked
+from hoi_d2.modeling.version1 import keep_reading
 
 _CONFIG_ERRORS = yaml.YAMLError, AssertionError, AttributeError, TypeError, ValueError
 
@@ -48,6 +49,9 @@ def load_config(path: PathLike, overrides: Sequence[Any] = ()) -> CfgNode:
             "Options are KEY VALUE pairs, and a value keeps its key's type: write 0.0 for a "
             "float, False for a switch, and \"'2027'\" for text that looks like a number."
         ) from error
+    # Options count for more than the settings that old weights bring.
+    keep_reading(cfg, cfg.MODEL.WEIGHTS)
+    cfg.merge_from_list(list(overrides))
     return checked(cfg)
 
 

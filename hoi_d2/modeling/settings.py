@@ -77,14 +77,14 @@ def _problems(cfg: CfgNode) -> Iterator[str]:
         if part in chosen and (found := sorted(others & chosen)):
             yield f"{part} needs {need}, which {found[0]} does not give"
 
-    looks, network = hoi.APPEARANCE, hoi.GRAPH_NETWORK
+    encoder, network = hoi.APPEARANCE, hoi.GRAPH_NETWORK
     if not hoi.ENCODERS:
         yield "MODEL.HOI.ENCODERS is empty"
-    if looks.PAIR_CONTEXT not in ("object", "edge", "plain", "none"):
-        yield f"PAIR_CONTEXT is {looks.PAIR_CONTEXT!r}, not object, edge, plain or none"
-    if looks.PATTERN_SIZE % 16:
+    if encoder.PAIR_CONTEXT not in ("object", "edge", "plain", "none"):
+        yield f"PAIR_CONTEXT is {encoder.PAIR_CONTEXT!r}, not object, edge, plain or none"
+    if encoder.PATTERN_SIZE % 16:
         yield "APPEARANCE.PATTERN_SIZE must be a multiple of 16"
-    uneven = (looks.PAIR_CONTEXT == "object") != looks.HUMAN_CONTEXT
+    uneven = (encoder.PAIR_CONTEXT == "object") != encoder.HUMAN_CONTEXT
     if network.NAME == "GAT" and "AppearanceEncoder" in hoi.ENCODERS and uneven:
         yield 'GAT needs nodes of one width: HUMAN_CONTEXT with PAIR_CONTEXT "object", or neither'
     if network.NAME == "EdgeGAT" and network.WIDTH % max(network.NUM_HEADS, 1):

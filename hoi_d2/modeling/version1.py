@@ -11,6 +11,10 @@ from torch import Tensor, nn
 
 from hoi_d2.errors import HOIError
 
+_CHANGED_IF_FROZEN = (
+    *("BOXES.SCORE_THRESH", "BOXES.NMS_THRESH", "BOXES.VOTING", "SCORER.BOX_SCORE_POWER"),
+    *("APPEARANCE.PATTERN_SIZE", "APPEARANCE.DROPOUT"),
+)
 _GAT = "roi_heads.graph_network.layers.0"
 _OLD_PREFIX = re.compile(r"^box_source\.(?=proposal_generator|roi_heads)")
 _OLD_PARTS = {
@@ -31,20 +35,28 @@ def upgrade_config(cfg: CfgNode) -> None:
     cfg.SOLVER.LR_FACTORS = tuple(
         [new, factor] for old, factor in factors for new in _new_paths(old)
     )
-    if cfg.MODEL.WEIGHTS:
-        keep_reading(cfg, Path(cfg.MODEL.WEIGHTS).parent)
+    keep_reading(cfg, cfg.MODEL.WEIGHTS)
 
 
-def keep_reading(cfg: CfgNode, folder: Path) -> None:
-    """If the folder holds a paper's model of version 1, give `cfg` its reading of the paper."""
+def keep_reading(cfg: CfgNode, path: str) -> None:
+    """
+    The paper's configs had the literal reading in version 1. If `path` is a run of that time, or
+    one of its files, set the keys that have changed in those configs back to the run's own.
+    """
+    hoi, folder = cfg.MODEL.HOI, Path(path) if Path(path).is_dir() else Path(path).parent
+    if not (path and hoi.GRAPH_NETWORK.SKIP):
+        return
     # The folder may be anybody's, with any config or none.
     with suppress(OSError, yaml.YAMLError, KeyError, TypeError):
         stored = yaml.safe_load((folder / "config.yaml").read_bytes())["MODEL"]
         network = stored["HOI"]["GRAPH_NETWORK"]
-        is_paper = network["NAME"] in ("GAT", "ThreeStreams") and "SKIP" not in network
+        is_paper = network["NAME"] == hoi.GRAPH_NETWORK.NAME and "SKIP" not in network
         if is_paper and stored["ROI_HEADS"]["NAME"] == "HOIROIHeads":
-            cfg.MODEL.HOI.GRAPH.OBJECT_COPIES = stored["HOI"]["GRAPH"]["OBJECT_COPIES"]
-            cfg.MODEL.HOI.GRAPH_NETWORK.SKIP = cfg.MODEL.HOI.APPEARANCE.LAYOUT_NORM = False
+            hoi.GRAPH_NETWORK.SKIP = hoi.APPEARANCE.LAYOUT_NORM = False
+            is_frozen = hoi.BOXES.NAME == "TransformersDetector"
+            for key in ("GRAPH.OBJECT_COPIES", *_CHANGED_IF_FROZEN * is_frozen):
+                section, name = key.split(".")
+                hoi[section][name] = stored["HOI"][section][name]
 
 
 def _new_paths(path: str) -> list[str]:

@@ -86,3 +86,11 @@ def test_a_checkpoint_without_its_folder_needs_the_literal_config(tmp_path):
     predictor = HOIPredictor(tiny.paper_config(*options, file="hico_gat_literal.yaml"))
     pixels, _, expected = next(scenes("paper"))
     assert_same(predictor(pixels, threshold=0), expected)
+
+
+def test_old_weights_bring_their_settings_but_options_come_first():
+    weights = "MODEL.WEIGHTS", str(HERE / "paper")
+    for options, overlap in ((weights, 0.5), ((*weights, "MODEL.HOI.BOXES.NMS_THRESH", 0.4), 0.4)):
+        hoi = tiny.paper_config(*options, file="vcoco_gat_frozen.yaml").MODEL.HOI
+        assert (hoi.BOXES.NMS_THRESH, hoi.BOXES.VOTING) == (overlap, False)
+        assert not (hoi.GRAPH.OBJECT_COPIES or hoi.GRAPH_NETWORK.SKIP)
