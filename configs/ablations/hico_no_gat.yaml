@@ -1,5 +1,5 @@
 # No graph: person, object and union streams, with their logits summed.
-_BASE_: ../hico_gat.yaml
+_BASE_: ../hico_gat_literal.yaml
 MODEL:
   HOI:
     APPEARANCE: {HUMAN_CONTEXT: False, PAIR_CONTEXT: plain}

@@ -33,5 +33,10 @@ def main() -> None:
     # Importing torch makes a million lasting objects, which the collector would scan again and
     # again, and once more at exit.
     gc.set_threshold(50_000)
+    atexit.register(_skip_last_collection)
+
+
+def _skip_last_collection() -> None:
     # Triton, which comes with CUDA builds, reports its frozen objects as leaks.
-    atexit.register(lambda: "triton" in sys.modules or gc.freeze())
+    if "triton" not in sys.modules:
+        gc.freeze()

@@ -87,7 +87,9 @@ def convert(
     if to == "label-studio":
         prefix = local_files_prefix(images) if url_prefix is None else url_prefix
         with writing_into(output.parent, [outputs[1].name], [source], overwrite):
-            write_label_studio(*outputs, annotations, prefix, objects=objects, verbs=verbs)
+            write_label_studio(
+                output, outputs[1], annotations, prefix, objects=objects, verbs=verbs
+            )
     elif to == "ppdm":
         write_ppdm(output, annotations)
     else:

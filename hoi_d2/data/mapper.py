@@ -86,7 +86,7 @@ class HOIMapper:
         entry = entry if "known_actions" in entry else self.prepare(entry)
         short_side, flip = self.variants[np.random.randint(len(self.variants))]
         record: HOIRecord = entry["hoi"]
-        sample = {key: entry[key] for key in ("file_name", "image_id") if key in entry}
+        sample: Sample = {key: entry[key] for key in ("file_name", "image_id") if key in entry}
         simulate = entry.get("simulate")
         if simulate:
             flip = bool(np.random.randint(2))

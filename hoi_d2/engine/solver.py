@@ -49,7 +49,7 @@ def build_optimizer(cfg: CfgNode, model: nn.Module) -> torch.optim.Optimizer:
 
 def _check_path(model: nn.Module, path: str) -> None:
     """A part that the config leaves out is None, and may be named. A misspelt one may not."""
-    part = model
+    part: Any = model
     for name in path.split("."):
         if not hasattr(part, name) and path not in DETECTOR:
             parts = ", ".join(getattr(part, "_modules", ())) or "none"

@@ -50,6 +50,9 @@ class HOITrainer(DefaultTrainer):
         overwrite: replace an earlier run in the folder, once the first step has succeeded.
     """
 
+    iter: int
+    start_iter: int
+
     def __init__(self, cfg: CfgNode, *, resume: bool = False, overwrite: bool = False) -> None:
         # DefaultTrainer's constructor cannot distribute a model on CPUs, and opens the logs early.
         TrainerBase.__init__(self)
@@ -62,7 +65,7 @@ class HOITrainer(DefaultTrainer):
             cfg.MODEL.HOI.VOCABULARY or DATASET_PREFIX + cfg.DATASETS.TRAIN[0]
         )
         loader = self.build_train_loader(cfg)
-        self.cfg = cfg = solver.in_iterations(cfg, np.sum(getattr(loader, "repeats", 0)))
+        self.cfg = cfg = solver.in_iterations(cfg, float(np.sum(getattr(loader, "repeats", 0))))
         self.max_iter, self.overwrite = cfg.SOLVER.MAX_ITER, overwrite
         self.best_score, self.has_begun = -math.inf, False
         self.results: Results = {}

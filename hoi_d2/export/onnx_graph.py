@@ -51,8 +51,8 @@ class TensorPipeline(nn.Module):
             raw += [found["boxes"]] * bool(model.box_source.network)
         filled = image_size(features["map"][..., 0])
         maps = FeatureMaps(features["map"][None], features["extent"][None], filled[None])
-        boxes, interactions = decode(table, model.roi_heads.score(table, maps))
-        return *boxes[:-1], *interactions[:-1], *raw
+        instances, interactions = decode(table, model.roi_heads.score(table, maps))
+        return *instances[:-1], *interactions[:-1], *raw
 
 
 def _antialiased_resize(graph: Any, image: Any, size: Any, *_: Any) -> Any:

@@ -33,7 +33,7 @@ from hoi_d2.modeling.roi_heads import Features, InteractionBranch, in_float32
 from hoi_d2.modeling.settings import checked
 from hoi_d2.modeling.stage import Photos, Stage, StageOutput
 from hoi_d2.streams import group_by
-from hoi_d2.structures import Vocabulary
+from hoi_d2.structures import HOIRecord, Vocabulary
 from hoi_d2.structures.interactions import predicted_instances
 
 # Detectron2's names for the modules that find boxes. The rest of the ROI head finds interactions.
@@ -156,7 +156,7 @@ class HOIRCNN(nn.Module):
         if self.training:
             return self._losses(samples)
         self.run_stages(samples)
-        records = {}
+        records: dict[int, HOIRecord] = {}
         for positions in group_by(samples, _kind):
             inputs = self._head_inputs([samples[position] for position in positions])
             records.update(zip(positions, self.roi_heads.predict(*inputs, attention), strict=True))
@@ -166,7 +166,8 @@ class HOIRCNN(nn.Module):
         ]
 
     def _losses(self, samples: Sequence[Sample]) -> dict[str, Tensor]:
-        heads, losses = self.roi_heads, Counter[str]()
+        heads = self.roi_heads
+        losses: Any = Counter()  # Its `update` adds to the losses that are there already.
         if with_images := [sample for sample in samples if "image" in sample]:
             photos = self.photos(with_images)
             if self.proposal_generator and _trains(self.proposal_generator):

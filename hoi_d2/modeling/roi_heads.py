@@ -75,7 +75,7 @@ class InteractionBranch(ROIHeads):
         **kwargs: Any,
     ) -> None:
         super().__init__(num_classes=len(vocabulary.objects), **kwargs)
-        self.vocabulary, self.level = vocabulary, tuple(level)
+        self.vocabulary, self.level = vocabulary, level
         self.select_boxes, self.build_graph = select_boxes, build_graph
         self.encoders = nn.ModuleDict(dict(encoders))
         self.graph_network, self.scorer, self.loss = graph_network, scorer, loss

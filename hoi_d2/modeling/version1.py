@@ -5,16 +5,19 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import torch
 import yaml
 from detectron2.config import CfgNode
 from torch import Tensor, nn
 
 from hoi_d2.errors import HOIError
 
-_CHANGED_IF_FROZEN = (
-    *("BOXES.SCORE_THRESH", "BOXES.NMS_THRESH", "BOXES.VOTING", "SCORER.BOX_SCORE_POWER"),
-    *("APPEARANCE.PATTERN_SIZE", "APPEARANCE.DROPOUT"),
-)
+_OLD_VALUES: dict[str, dict[str, Any]] = {"GRAPH": {"OBJECT_COPIES": False}}
+_OLD_FROZEN_VALUES: dict[str, dict[str, Any]] = {
+    "BOXES": {"SCORE_THRESH": 0.9, "NMS_THRESH": 0.5, "VOTING": False},
+    "APPEARANCE": {"PATTERN_SIZE": 32, "DROPOUT": 0.0},
+    "SCORER": {"BOX_SCORE_POWER": 1.0},
+}
 _GAT = "roi_heads.graph_network.layers.0"
 _OLD_PREFIX = re.compile(r"^box_source\.(?=proposal_generator|roi_heads)")
 _OLD_PARTS = {
@@ -43,20 +46,32 @@ def keep_reading(cfg: CfgNode, path: str) -> None:
     The paper's configs had the literal reading in version 1. If `path` is a run of that time, or
     one of its files, set the keys that have changed in those configs back to the run's own.
     """
-    hoi, folder = cfg.MODEL.HOI, Path(path) if Path(path).is_dir() else Path(path).parent
-    if not (path and hoi.GRAPH_NETWORK.SKIP):
-        return
-    # The folder may be anybody's, with any config or none.
-    with suppress(OSError, yaml.YAMLError, KeyError, TypeError):
-        stored = yaml.safe_load((folder / "config.yaml").read_bytes())["MODEL"]
-        network = stored["HOI"]["GRAPH_NETWORK"]
-        is_paper = network["NAME"] == hoi.GRAPH_NETWORK.NAME and "SKIP" not in network
-        if is_paper and stored["ROI_HEADS"]["NAME"] == "HOIROIHeads":
-            hoi.GRAPH_NETWORK.SKIP = hoi.APPEARANCE.LAYOUT_NORM = False
-            is_frozen = hoi.BOXES.NAME == "TransformersDetector"
-            for key in ("GRAPH.OBJECT_COPIES", *_CHANGED_IF_FROZEN * is_frozen):
-                section, name = key.split(".")
-                hoi[section][name] = stored["HOI"][section][name]
+    hoi = cfg.MODEL.HOI
+    if path and hoi.GRAPH_NETWORK.SKIP and (stored := _literal_settings(Path(path))) is not None:
+        hoi.GRAPH_NETWORK.SKIP = hoi.APPEARANCE.LAYOUT_NORM = False
+        is_frozen = hoi.BOXES.NAME == "TransformersDetector"
+        for section, values in (_OLD_VALUES | (_OLD_FROZEN_VALUES if is_frozen else {})).items():
+            for key, value in values.items():
+                hoi[section][key] = stored.get(section, {}).get(key, value)
+
+
+def _literal_settings(path: Path) -> dict[str, Any] | None:
+    """The `MODEL.HOI` of a version 1 GAT. It is empty for a checkpoint without its folder."""
+    # The files may be anybody's. What is wrong with them is reported when they are loaded.
+    with suppress(OSError, yaml.YAMLError, LookupError, TypeError):
+        config = (path if path.is_dir() else path.parent) / "config.yaml"
+        model = yaml.safe_load(config.read_bytes())["MODEL"]
+        network, heads = model["HOI"]["GRAPH_NETWORK"], model["ROI_HEADS"]["NAME"]
+        is_old = (network["NAME"], heads) == ("GAT", "HOIROIHeads") and "SKIP" not in network
+        return model["HOI"] if is_old else None
+    with suppress(Exception):
+        if _lacks_skip(torch.load(path, "cpu", mmap=True, weights_only=True)["model"]):
+            return {}
+    return None
+
+
+def _lacks_skip(weights: dict[str, Tensor]) -> bool:
+    return f"{_GAT}.linear.weight" in weights and f"{_GAT}.skip.weight" not in weights
 
 
 def _new_paths(path: str) -> list[str]:
@@ -72,8 +87,7 @@ def upgrade_weights(weights: dict[str, Tensor]) -> None:
 
 def _before_loading(model: nn.Module, weights: dict[str, Tensor], *_: Any) -> None:
     upgrade_weights(weights)
-    lacks_skip = f"{_GAT}.linear.weight" in weights and f"{_GAT}.skip.weight" not in weights
-    if lacks_skip and f"{_GAT}.skip.weight" in model.state_dict():
+    if _lacks_skip(weights) and f"{_GAT}.skip.weight" in model.state_dict():
         raise HOIError("These weights have no skip connections. Use a *_gat_literal.yaml config.")
 
 

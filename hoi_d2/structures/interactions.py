@@ -28,7 +28,7 @@ class Interactions:
         every_action = np.ones(len(self.vocabulary.actions), dtype=bool)
         self.known_actions = every_action if known_actions is None else known_actions
 
-    def __getattr__(self, name: str) -> Tensor:
+    def __getattr__(self, name: str) -> Tensor | None:
         if name not in ("subjects", "objects", "actions", "scores"):
             raise AttributeError(name)
         column = getattr(self._record, name)
@@ -64,10 +64,10 @@ def predicted_instances(record: HOIRecord) -> Instances:
     )
 
 
-def to_record(result: Instances | HOIRecord | Mapping[str, Any]) -> HOIRecord:
+def to_record(result: Any) -> HOIRecord:
     """One photo's `Instances`, or a model's output dict, as a record in the same pixels."""
     if isinstance(result, Mapping):
-        instances = result.get("instances")
+        instances: Any = result.get("instances")
         # A user who filters the instances expects that to count, so they come before "hoi".
         has_field = isinstance(instances, Instances) and instances.has("pred_interactions")
         result = instances if has_field else result.get("hoi", instances)

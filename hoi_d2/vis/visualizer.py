@@ -15,7 +15,7 @@ from hoi_d2.structures.interactions import to_record
 from hoi_d2.vis.attention import draw_attention_map, draw_graph_attention
 from hoi_d2.vis.overlay import draw_overlay
 
-Result = HOIRecord | Instances | Mapping[str, Any]
+type Result = HOIRecord | Instances | Mapping[str, Any]
 """A record, `Instances` with interactions, or the output dict of a model for one photo."""
 
 

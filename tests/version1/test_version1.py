@@ -6,7 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tiny
+from detectron2.checkpoint import DetectionCheckpointer
 from detectron2.engine import DefaultPredictor
+from detectron2.modeling import build_model
 
 from hoi_d2 import HOIError, HOIPredictor, HOITrainer, to_record
 from hoi_d2.data import toy
@@ -77,20 +79,20 @@ def test_an_interrupted_run_is_not_taken_for_a_finished_one(tmp_path):
 
 
 @pytest.mark.usefixtures("toy_data")
-def test_a_checkpoint_without_its_folder_needs_the_literal_config(tmp_path):
-    options = *OPTIONS, "MODEL.WEIGHTS", shutil.copy(HERE / "paper/model_final.pth", str(tmp_path))
-    options += "MODEL.HOI.VOCABULARY", str(HERE / "paper/vocabulary.json")
-    for load in (DefaultPredictor, HOIPredictor):
-        with pytest.raises(HOIError, match=r"skip"):
-            load(tiny.paper_config(*options))
-    predictor = HOIPredictor(tiny.paper_config(*options, file="hico_gat_literal.yaml"))
+def test_a_checkpoint_without_its_folder_predicts_as_it_did(tmp_path):
+    options = *OPTIONS, "MODEL.HOI.VOCABULARY", str(HERE / "paper/vocabulary.json")
+    path = shutil.copy(HERE / "paper/model_final.pth", str(tmp_path))
+    predictor = HOIPredictor(tiny.paper_config(*options, "MODEL.WEIGHTS", path))
     pixels, _, expected = next(scenes("paper"))
     assert_same(predictor(pixels, threshold=0), expected)
+    # A model that was built without knowing its weights must not take them with a mere warning.
+    with pytest.raises(HOIError, match="literal"):
+        DetectionCheckpointer(build_model(tiny.paper_config(*options))).load(path)
 
 
 def test_old_weights_bring_their_settings_but_options_come_first():
     weights = "MODEL.WEIGHTS", str(HERE / "paper")
     for options, overlap in ((weights, 0.5), ((*weights, "MODEL.HOI.BOXES.NMS_THRESH", 0.4), 0.4)):
         hoi = tiny.paper_config(*options, file="vcoco_gat_frozen.yaml").MODEL.HOI
-        assert (hoi.BOXES.NMS_THRESH, hoi.BOXES.VOTING) == (overlap, False)
-        assert not (hoi.GRAPH.OBJECT_COPIES or hoi.GRAPH_NETWORK.SKIP)
+        assert overlap == hoi.BOXES.NMS_THRESH
+        assert not (hoi.BOXES.VOTING or hoi.GRAPH.OBJECT_COPIES or hoi.GRAPH_NETWORK.SKIP)

@@ -1,6 +1,5 @@
 """Decoding, drawing and video, timed through the interfaces that users call."""
 
-import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -11,13 +10,10 @@ import numpy as np
 from PIL import Image
 
 from benchmarks.measuring import Row, photos_of, row, run_command, seconds
-from hoi_d2 import HOIPredictor
 from hoi_d2.data.formats import read_annotations
 from hoi_d2.data.images import read_photo
-from hoi_d2.predict.inputs import Source
-from hoi_d2.predict.photos import predict_photos
 from hoi_d2.structures import HOIRecord
-from hoi_d2.video import VideoWriter, predict_video, read_video, save_video
+from hoi_d2.video import VideoWriter, read_video
 from hoi_d2.vis.overlay import draw_overlay, save_jpeg
 
 PHOTOS = 100
@@ -70,27 +66,18 @@ def _write_clip(path: Path, photos: list[Path], frames: int) -> Path:
 def _video_throughput(paths: list[Path], scratch: Path) -> Iterator[Row]:
     """The same frames as a clip and as photos, from the files to the overlays."""
     clip = _write_clip(scratch / "timed.mp4", paths, TIMED_CLIP)
-    stills = [scratch / f"{number}.jpg" for number in range(TIMED_CLIP)]
-    for frame, path in zip(read_video(clip), stills, strict=True):
-        Image.fromarray(frame.pixels).save(path, quality=90)
-    predictor = HOIPredictor.from_pretrained("hico")
-    predictor(stills[:2])
+    (stills := scratch / "stills").mkdir()
+    for frame in read_video(clip):
+        Image.fromarray(frame.pixels).save(stills / f"{frame.number}.jpg", quality=90)
 
-    start = time.perf_counter()
-    sources = [Source(str(path), path.name) for path in stills]
-    photos = predict_photos(
-        predictor,
-        sources,
-        boxes=None,
-        overlay_path=(scratch / "overlays").joinpath,
-        batch_size=None,
-    )
-    photo_rate = len(list(photos)) / (time.perf_counter() - start)
+    def elapsed(path: Path) -> float:
+        return run_command("predict", path, "--overwrite", "--output", scratch / "out")[0]
 
-    start = time.perf_counter()
-    files = {"predictions": scratch / "frames.jsonl", "events": scratch / "events.csv"}
-    list(save_video(predict_video(predictor, clip), overlay=scratch / "drawn.mp4", **files))
-    frame_rate = TIMED_CLIP / (time.perf_counter() - start)
+    # The time for a single picture is the start-up, which is longer for video.
+    first_frame = _write_clip(scratch / "first.mp4", paths, 1)
+    elapsed(first_frame)
+    photo_rate = (TIMED_CLIP - 1) / (elapsed(stills) - elapsed(stills / "0.jpg"))
+    frame_rate = (TIMED_CLIP - 1) / (elapsed(clip) - elapsed(first_frame))
     yield row("Video, with its annotated copy", frame_rate, "frames/s")
     yield row("Video against the same frames as photos", frame_rate / photo_rate, "x", "1 or more")
 

@@ -34,8 +34,8 @@ class Labels:
 
 def read_targets(targets: Sequence[Instances | None]) -> tuple[list[HOIRecord], np.ndarray]:
     """The records in a batch's `Instances`, and the (B, A) actions that each annotates."""
-    fields = [None if t is None else t.get_fields().get("gt_interactions") for t in targets]
-    if any(field is None for field in fields):
+    fields = [t.gt_interactions for t in targets if t is not None and t.has("gt_interactions")]
+    if len(fields) < len(targets):
         raise HOIError(
             "The training samples have no `gt_interactions`, which Detectron2's DatasetMapper does "
             "not supply. Build the loader with `mapper=hoi_d2.HOIMapper(cfg, True)`."
