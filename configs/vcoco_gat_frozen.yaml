@@ -30,4 +30,5 @@ INPUT:
   MAX_SIZE_TEST: 800
 DATALOADER:
   NUM_WORKERS: 0
+SEED: 0
 OUTPUT_DIR: output/vcoco_gat_frozen

@@ -135,8 +135,14 @@ def _convert(module: torch.nn.Module, size: tuple[int, int] | None) -> Any:
     # A failed export prints its whole graph.
     with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
         program = torch.export.export(module, (example,), dynamic_shapes=free_sides)
-        # OpenVINO fuses the layers of a transformer only in the form that this step gives.
-        return openvino.convert_model(program.run_decompositions({}))
+        level, handlers = logging.root.level, logging.root.handlers[:]
+        try:
+            # OpenVINO fuses the layers of a transformer only in the form that this step gives.
+            return openvino.convert_model(program.run_decompositions({}))
+        finally:
+            # After a failure, OpenVINO leaves the root logger set to hide every warning.
+            logging.root.setLevel(level)
+            logging.root.handlers = handlers
 
 
 def _infer(request: Any, images: Tensor) -> tuple[Tensor, ...]:

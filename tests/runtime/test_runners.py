@@ -1,4 +1,5 @@
 import gc
+import logging
 import multiprocessing
 import resource
 import shutil
@@ -189,6 +190,7 @@ def test_a_network_that_converts_wrongly_at_other_sizes_is_never_trusted(
         for exact in (False, True)
     )
     assert fast.repo.endswith("deformable")
+    assert logging.getLogger("hoi_d2").isEnabledFor(logging.WARNING)
     torch.testing.assert_close(fast(images), exact(images), atol=1e-3, rtol=1e-3)
 
 
