@@ -1,6 +1,7 @@
 """Tiny stand-ins for the pretrained networks, and configs that use them. Nothing is downloaded."""
 
 import json
+import shutil
 import string
 from pathlib import Path
 
@@ -87,6 +88,22 @@ def write_networks(folder):
         "pretrained_cfg": {"mean": [0.5] * 3, "std": [0.5] * 3},
     }
     (folder / "timm/config.json").write_text(json.dumps(config))
+
+
+def write_deformable_model(run, networks, folder):
+    """A copy of a run in `folder`/model, on a detector that works out its shapes in Python."""
+    import transformers
+
+    plain = transformers.AutoConfig.from_pretrained(networks / "detr")
+    keys = "backbone_config", "id2label", "d_model", "num_queries", "init_std"
+    sizes = {f"{side}coder_{key}": 2 for side in ("en", "de") for key in ("layers", "ffn_dim")}
+    config = transformers.DeformableDetrConfig(
+        **{key: getattr(plain, key) for key in keys}, **sizes, num_feature_levels=2
+    )
+    torch.manual_seed(0)
+    _save(transformers.DeformableDetrForObjectDetection(config), detector := folder / "deformable")
+    settings = shutil.copytree(run, folder / "model") / "config.yaml"
+    settings.write_text(settings.read_text().replace(str(networks / "detr"), str(detector)))
 
 
 def write_toy_data(folder, count, seed):

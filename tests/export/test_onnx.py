@@ -50,3 +50,10 @@ def test_onnx_runtime_gives_what_the_predictor_gives(model, tmp_path):
         assert found == pytest.approx(dict(zip(keys, expected.scores, strict=True)), abs=5e-3)
         compared += len(found)
     assert compared
+
+
+def test_a_graph_that_is_right_at_one_size_only_is_not_written(edge_run, networks, tmp_path):
+    tiny.write_deformable_model(edge_run, networks, tmp_path)
+    arguments = ["export", "--model", str(tmp_path / "model"), "--output", str(tmp_path / "a.onnx")]
+    assert "a photo of another size" in CliRunner().invoke(main, arguments).output
+    assert not any(tmp_path.glob("*.onnx"))

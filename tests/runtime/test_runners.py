@@ -2,7 +2,6 @@ import gc
 import logging
 import multiprocessing
 import resource
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -11,7 +10,6 @@ import numpy as np
 import pytest
 import tiny
 import torch
-import transformers
 from safetensors.torch import save_file
 from timm.models.resnet import Bottleneck
 
@@ -170,20 +168,7 @@ def test_a_gpu_gives_what_the_cpu_gives(edge_run, exact, tolerance):
 def test_a_network_that_converts_wrongly_at_other_sizes_is_never_trusted(
     edge_run, networks, tmp_path
 ):
-    # Deformable DETR works out the shapes of its maps in Python.
-    plain = transformers.AutoConfig.from_pretrained(networks / "detr")
-    keys = "backbone_config", "id2label", "d_model", "num_queries", "init_std"
-    sizes = {f"{side}coder_{key}": 2 for side in ("en", "de") for key in ("layers", "ffn_dim")}
-    config = transformers.DeformableDetrConfig(
-        **{key: getattr(plain, key) for key in keys}, **sizes, num_feature_levels=2
-    )
-    torch.manual_seed(0)
-    transformers.DeformableDetrForObjectDetection(config).save_pretrained(tmp_path / "deformable")
-    shutil.copy(networks / "detr/preprocessor_config.json", tmp_path / "deformable")
-    settings = shutil.copytree(edge_run, tmp_path / "model") / "config.yaml"
-    settings.write_text(
-        settings.read_text().replace(str(networks / "detr"), str(tmp_path / "deformable"))
-    )
+    tiny.write_deformable_model(edge_run, networks, tmp_path)
     images = photos((96, 96), (70, 150))
     fast, exact = (
         HOIPredictor.from_pretrained(tmp_path / "model", exact=exact).model.box_source.network
