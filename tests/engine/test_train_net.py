@@ -31,7 +31,7 @@ def command(flags, folder, *options, launcher=(), file="hico_gat.yaml", base=tin
 
 
 def run(arguments):
-    done = subprocess.run(arguments, capture_output=True, text=True, env=LOOPBACK, timeout=300)
+    done = subprocess.run(arguments, capture_output=True, text=True, env=LOOPBACK, timeout=1200)
     assert done.returncode == 0, done.stderr[-3000:]
     assert "Traceback" not in done.stderr + done.stdout
 

@@ -11,16 +11,16 @@ INPUT:
   MIN_SIZE_TRAIN: [480]
 MODEL:
   HOI:
-    APPEARANCE: {DROPOUT: 0.3, GATE_WIDTH: 64, HUMAN_CONTEXT: true, PAIR_CONTEXT: edge, PATTERN_SIZE: 0,
-      RESOLUTION: 7, START_SILENT: true, WIDTH: 32}
+    APPEARANCE: {DROPOUT: 0.3, GATE_WIDTH: 64, HUMAN_CONTEXT: true, LAYOUT_NORM: false, PAIR_CONTEXT: edge,
+      PATTERN_SIZE: 0, RESOLUTION: 7, WIDTH: 32, ZERO_INIT: true}
     BOXES: {APPEND_GROUND_TRUTH: false, MAX_OBJECTS: 15, MAX_PEOPLE: 15, NAME: TransformersDetector, NMS_THRESH: 0.4,
-      ROI_HEADS: StandardROIHeads, SCORE_THRESH: 0.2, SOURCE: facebook/detr-resnet-50, VOTING: true}
+      SCORE_THRESH: 0.2, SOURCE: facebook/detr-resnet-50@1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b, VOTING: true}
     ENCODERS: [LayoutEncoder, AppearanceEncoder]
     EXACT: false
-    FEATURES: {LEVEL: '', NAME: PretrainedFeatures, SIZE: 224, SOURCE: google/siglip2-base-patch16-224}
+    FEATURES: {LEVEL: '', NAME: PretrainedFeatures, SIZE: 224, SOURCE: google/siglip2-base-patch16-224@75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2}
     FREEZE_DETECTOR: false
     GRAPH: {OBJECT_COPIES: false, PERSON_OBJECTS: true}
-    GRAPH_NETWORK: {NAME: EdgeGAT, NUM_HEADS: 4, NUM_LAYERS: 2, WIDTH: 128}
+    GRAPH_NETWORK: {NAME: EdgeGAT, NUM_HEADS: 4, NUM_LAYERS: 2, SKIP: false, WIDTH: 128}
     LOSS: {GAMMA: 0.1, NAME: EdgeFocal}
     NEW_PARTS: []
     SCORER: {BOX_SCORE_POWER: 2.8, INTERACTIVENESS: true, KEEP_RATIO: 0.5, NAME: EdgeClassifier, PHRASES: true}
