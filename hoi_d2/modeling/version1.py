@@ -59,7 +59,7 @@ def _literal_settings(path: Path) -> dict[str, Any] | None:
     """The `MODEL.HOI` of a version 1 GAT. It is empty for a checkpoint without its folder."""
     # The files may be anybody's. What is wrong with them is reported when they are loaded.
     with suppress(OSError, yaml.YAMLError, LookupError, TypeError):
-        config = (path if path.is_dir() else path.parent) / "config.yaml"
+        config = (path.parent if path.is_file() else path) / "config.yaml"
         model = yaml.safe_load(config.read_bytes())["MODEL"]
         network, heads = model["HOI"]["GRAPH_NETWORK"], model["ROI_HEADS"]["NAME"]
         is_old = (network["NAME"], heads) == ("GAT", "HOIROIHeads") and "SKIP" not in network

@@ -96,3 +96,10 @@ def test_old_weights_bring_their_settings_but_options_come_first():
         hoi = tiny.paper_config(*options, file="vcoco_gat_frozen.yaml").MODEL.HOI
         assert overlap == hoi.BOXES.NMS_THRESH
         assert not (hoi.BOXES.VOTING or hoi.GRAPH.OBJECT_COPIES or hoi.GRAPH_NETWORK.SKIP)
+
+
+@pytest.mark.usefixtures("toy_data")
+def test_a_new_run_inside_an_old_runs_folder_has_todays_reading(tmp_path):
+    folder = shutil.copytree(HERE / "paper", tmp_path / "run") / "second"
+    trainer = HOITrainer(tiny.paper_config("OUTPUT_DIR", str(folder)), resume=True)
+    assert trainer.cfg.MODEL.HOI.GRAPH_NETWORK.SKIP
