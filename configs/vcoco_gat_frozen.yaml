@@ -23,7 +23,7 @@ MODEL:
       PATTERN_SIZE: 16  # Larger masks are most of the work on a CPU.
       DROPOUT: 0.3
 INPUT:
-  RANDOM_FLIP: none  # Mirrored copies double the time for features, and gained nothing.
+  RANDOM_FLIP: none  # Mirrored copies would double the time spent on features.
   MIN_SIZE_TRAIN: [480]
   MAX_SIZE_TRAIN: 800
   MIN_SIZE_TEST: 480

@@ -102,7 +102,9 @@ class Job:
         self._output = PredictionFolder.choose(
             options.output, options.settings(), resume=options.resume, overwrite=options.overwrite
         )
-        inputs = [file.path for file in files] + [str(options.boxes)] * bool(options.boxes)
+        inputs = [file.path for file in files]
+        if options.boxes:
+            inputs.append(str(options.boxes))
         self._output.plan(self._overlays.values(), inputs)
 
     def run(self) -> None:

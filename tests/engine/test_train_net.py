@@ -30,8 +30,8 @@ def command(flags, folder, *options, launcher=(), file="hico_gat.yaml", base=tin
     return [*map(str, [*script, *config, *flags, *base, "OUTPUT_DIR", folder, *options])]
 
 
-def run(arguments):
-    done = subprocess.run(arguments, capture_output=True, text=True, env=LOOPBACK, timeout=1200)
+def run(arguments, timeout=300):
+    done = subprocess.run(arguments, capture_output=True, text=True, env=LOOPBACK, timeout=timeout)
     assert done.returncode == 0, done.stderr[-3000:]
     assert "Traceback" not in done.stderr + done.stdout
 
@@ -143,6 +143,6 @@ def test_a_mistake_gets_one_message_and_no_traceback(tmp_path):
 
 
 def test_the_toy_config_trains_vgg16_and_its_detector_to_the_expected_score(tmp_path):
-    run(command([], tmp_path, file="quick_schedules/toy_gat.yaml", base=[]))
+    run(command([], tmp_path, file="quick_schedules/toy_gat.yaml", base=[]), timeout=1200)
     last = json.loads((tmp_path / "metrics.json").read_text().splitlines()[-1])
     assert last["pairs/map"] >= 80
