@@ -38,8 +38,16 @@ def add_hoi_config(cfg: CN) -> None:
     hoi.FREEZE_DETECTOR = False
     # Run frozen pretrained networks as plain float32 PyTorch, not through the fast runtime.
     hoi.EXACT = False
+    # Look once: leave out BOXES.WRAPPERS, and the windows and crops of CloseFeatures.
+    hoi.FAST = False
+    # The short side, and the longest long side, to which the model brings a photo. With
+    # INPUT.MIN_SIZE_TEST 0, it then has the full detail too. Empty leaves resizing to INPUT.
+    hoi.VIEW_SIZE = ()
     # The predictor's default threshold on interaction scores.
     hoi.SCORE_THRESH = 0.3
+    # An OWL-ViT, such as google/owlvit-base-patch32. With it and SigLIP's features, a predictor
+    # takes any phrase. Without it, a phrase must be a verb and one of the detector's objects.
+    hoi.OPEN_DETECTOR = ""
     # Names in ENCODER_REGISTRY. Their outputs are concatenated.
     hoi.ENCODERS = ("AppearanceEncoder",)
 
@@ -48,6 +56,8 @@ def add_hoi_config(cfg: CN) -> None:
     hoi.BOXES.NAME = "FasterRCNN"
     # TransformersDetector's folder, or its hub repository as owner/name or owner/name@revision.
     hoi.BOXES.SOURCE = "facebook/detr-resnet-50"
+    # Box sources that each improve on the one before: "CloseLook" and "Tiles".
+    hoi.BOXES.WRAPPERS = ()
     # Which detections become nodes. Given boxes all do.
     hoi.BOXES.SCORE_THRESH = 0.2
     hoi.BOXES.NMS_THRESH = 0.5
@@ -59,7 +69,8 @@ def add_hoi_config(cfg: CN) -> None:
     hoi.BOXES.APPEND_GROUND_TRUTH = True
 
     hoi.FEATURES = CN()
-    # "BackboneFeatures" (MODEL.BACKBONE) or "PretrainedFeatures" (a frozen network by name).
+    # "BackboneFeatures" (MODEL.BACKBONE), "PretrainedFeatures" (a frozen network by name) or
+    # "CloseFeatures" (SigLIP, also on people's crops and on the windows of a large scene).
     hoi.FEATURES.NAME = "BackboneFeatures"
     # BackboneFeatures' level. Empty for the one nearest to stride 16.
     hoi.FEATURES.LEVEL = ""
@@ -67,12 +78,17 @@ def add_hoi_config(cfg: CN) -> None:
     hoi.FEATURES.SOURCE = "google/siglip2-base-patch16-224"
     # The side of the square that it sees. 0 gives a timm network the detector's image.
     hoi.FEATURES.SIZE = 224
+    # How many of a photo's largest people CloseFeatures crops. Only phrases read the crops, and
+    # a predictor that is asked for phrases crops everybody.
+    hoi.FEATURES.CROPS = 0
 
     hoi.GRAPH = CN()
     # Let people be objects too, if the vocabulary has such actions. False is the literal paper.
     hoi.GRAPH.PERSON_OBJECTS = True
     # One node per object and person, in place of one per object with its people averaged.
     hoi.GRAPH.OBJECT_COPIES = False
+    # Pair a person with only this many of the nearest objects, and half as many people. 0 for all.
+    hoi.GRAPH.NEIGHBOURS = 0
 
     hoi.APPEARANCE = CN()
     # The width of each appearance vector and each context vector.
@@ -120,6 +136,9 @@ def add_hoi_config(cfg: CN) -> None:
     hoi.LOSS.NAME = "NodeSoftMargin"
     # EdgeFocal's focusing exponent.
     hoi.LOSS.GAMMA = 0.1
+
+    # Shrink a photo that would have more pixels than this. 0 for no limit.
+    cfg.INPUT.MAX_PIXELS = 0
 
     # Data sets whose photos are not used. Training simulates a detector on their boxes, and
     # evaluation hands the annotated boxes to the model.

@@ -62,7 +62,7 @@ def own_cache(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def networks(tmp_path_factory):
-    """A folder with tiny random "detr", "siglip", "dino" and "timm" models."""
+    """A folder with tiny random "detr", "siglip", "dino", "timm" and "owl" models."""
     import tiny
 
     folder = tmp_path_factory.mktemp("networks")
@@ -96,4 +96,18 @@ def edge_run(networks, toy_data, tmp_path_factory):
     folder = tmp_path_factory.mktemp("edge_run")
     options = "SOLVER.MAX_ITER", 8, "MODEL.HOI.BOXES.APPEND_GROUND_TRUTH", True
     HOITrainer(tiny.edge_config(networks, *options, "OUTPUT_DIR", str(folder))).train()
+    return folder
+
+
+@pytest.fixture(scope="session")
+def close_run(networks, toy_data, tmp_path_factory):
+    """The same with the shipped models' parts: close looks, tiles, crops and free phrases."""
+    import tiny
+
+    from hoi_d2 import HOITrainer
+
+    folder = tmp_path_factory.mktemp("close_run")
+    options = "SOLVER.MAX_ITER", 8, "MODEL.HOI.BOXES.APPEND_GROUND_TRUTH", True
+    options += "OUTPUT_DIR", str(folder), *tiny.close_options(networks)
+    HOITrainer(tiny.edge_config(networks, *options)).train()
     return folder

@@ -11,6 +11,7 @@ from itertools import starmap
 import numpy as np
 
 import hoi_d2
+from hoi_d2.data.given_boxes import MAX_GIVEN_BOXES, boxes_for_model
 from hoi_d2.data.images import as_rgb
 from hoi_d2.errors import HOIError
 from hoi_d2.structures import Action, Attention, HOIRecord, Vocabulary, pairwise_iou
@@ -43,10 +44,16 @@ class RectanglePredictor:
         self.calls = [] if calls is None else calls
 
     @classmethod
-    def from_pretrained(cls, name, *, device, exact, threshold=None, verbs=None):
+    def from_pretrained(cls, name, *, device, exact, fast=None, threshold=None, verbs=None):
         if name != "hico":
             raise HOIError(f"There is no model {name}.")
         return cls(threshold).with_verbs(verbs) if verbs else cls(threshold)
+
+    def usable_boxes(self, given):
+        return boxes_for_model(given, self.vocabulary, MAX_GIVEN_BOXES)
+
+    def for_video(self):
+        return self
 
     def with_verbs(self, phrase):
         verb, _, target = phrase.rpartition(" ")

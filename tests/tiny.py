@@ -88,6 +88,29 @@ def write_networks(folder):
         "pretrained_cfg": {"mean": [0.5] * 3, "std": [0.5] * 3},
     }
     (folder / "timm/config.json").write_text(json.dumps(config))
+    _write_owl(folder / "owl", tower)
+
+
+def _write_owl(folder, tower):
+    import transformers
+
+    letters = [letter + end for end in ("", "</w>") for letter in string.ascii_lowercase]
+    words = [*letters, "<|startoftext|>", "<|endoftext|>"]
+    config = transformers.OwlViTConfig(
+        text_config={**tower, "vocab_size": len(words), "max_position_embeddings": 32},
+        vision_config={**tower, "image_size": 32, "patch_size": 4},
+        projection_dim=tower["hidden_size"],
+    )
+    model = transformers.OwlViTForObjectDetection(config)
+    # Small outputs leave each box near its own cell, and each score near the middle.
+    for head in (model.box_head, model.class_head):
+        for weight in head.parameters():
+            torch.nn.init.normal_(weight, std=0.05)
+    _save(model, folder)
+    (folder / "vocab.json").write_text(json.dumps({word: i for i, word in enumerate(words)}))
+    (folder / "merges.txt").write_text("#version: 0.2\n")
+    (folder / "special_tokens_map.json").write_text("{}")
+    (folder / "tokenizer_config.json").write_text('{"tokenizer_class": "CLIPTokenizer"}')
 
 
 def write_deformable_model(run, networks, folder):
@@ -138,6 +161,21 @@ def edge_options(networks):
         *("MODEL.HOI.BOXES.SOURCE", str(networks / "detr"), "MODEL.HOI.FEATURES.SIZE", 32),
         *("MODEL.HOI.FEATURES.SOURCE", str(networks / "siglip")),
     ]
+
+
+def close_options(networks):
+    """What the shipped models add to the edge model."""
+    hoi = {
+        "VIEW_SIZE": [96, 160],
+        "OPEN_DETECTOR": str(networks / "owl"),
+        "BOXES.WRAPPERS": ["CloseLook", "Tiles"],
+        "BOXES.MAX_PEOPLE": 500,
+        "BOXES.MAX_OBJECTS": 1500,
+        "FEATURES.NAME": "CloseFeatures",
+        "GRAPH.NEIGHBOURS": 4,
+    }
+    options = [part for key, value in hoi.items() for part in (f"MODEL.HOI.{key}", value)]
+    return [*options, "INPUT.MIN_SIZE_TRAIN", [0], "INPUT.MIN_SIZE_TEST", 0]
 
 
 def paper_config(*options, file="hico_gat.yaml"):

@@ -1,25 +1,33 @@
 #!/usr/bin/env python
-"""Rebuild the shipped models, and the activation ranges of their frozen networks."""
+"""Rebuild the shipped models, the bank of phrases, and the activation ranges of the networks."""
 
 import argparse
 import logging
+from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors.torch import save_file
+from torch import Tensor
 
+from benchmarks import phrase_bank
 from benchmarks.recipes import (
     CONFIGS,
     add_data_arguments,
     listed_photos,
+    people_lines,
     register_training_data,
     train,
 )
-from hoi_d2.data.catalog import register_hoi_dataset
+from hoi_d2.data.catalog import get_annotations, register_hoi_dataset
 from hoi_d2.data.images import read_photo
-from hoi_d2.data.preprocessing import Preprocessing
-from hoi_d2.data.translate import equivalent_actions, translate
+from hoi_d2.data.mapper import Sample
+from hoi_d2.data.translate import translate
+from hoi_d2.engine.caching import fill_caches
 from hoi_d2.engine.calibration import fit_calibration
+from hoi_d2.engine.trainer import HOITrainer
 from hoi_d2.errors import plain_errors
 from hoi_d2.evaluation import score_predictions
 from hoi_d2.inference.config_files import load_config
@@ -32,6 +40,7 @@ from hoi_d2.inference.model_folder import (
     save_weights,
 )
 from hoi_d2.inference.predictor import HOIPredictor
+from hoi_d2.modeling.phrases.objects import open_network
 from hoi_d2.runtime.openvino_runner import ranges_path
 from hoi_d2.runtime.quantize import record_ranges
 
@@ -42,6 +51,7 @@ STEPS = {
     "vcoco": "vcoco_boxes",
     "hico": "hico_boxes",
 }
+HELD_OUT_STRIDE = 3
 CALIBRATION_STRIDE = 15  # every 15th listed photo: 24 in all
 
 
@@ -49,33 +59,54 @@ def write_ranges(args: argparse.Namespace) -> None:
     cfg = load_config(
         CONFIGS / "shipped/vcoco.yaml", ["MODEL.DEVICE", "cpu", "MODEL.HOI.EXACT", True]
     )
-    preprocessing = Preprocessing.from_config(cfg, training=False)
-    records = listed_photos(args).records[::CALIBRATION_STRIDE]
-    images = [preprocessing(read_photo(args.photos / r.file_name, exif=False)) for r in records]
-    for stage in build_fast_model(cfg).children():
-        if network := getattr(stage, "network", None):
-            ranges = record_ranges(network.load(), map(network.prepare, images))
-            save_file({key: rows.half() for key, rows in ranges.items()}, ranges_path(network.repo))
+    model: Any = build_fast_model(cfg)
+    files = [args.photos / r.file_name for r in listed_photos(args).records[::CALIBRATION_STRIDE]]
+    originals = [torch.from_numpy(read_photo(file, exif=False)).permute(2, 0, 1) for file in files]
+    images = model.photos([{"image": image} for image in originals]).rgb
+    networks = model.box_source.detector.network, model.feature_source.network
+    for network in (*networks, open_network(cfg.MODEL.HOI.OPEN_DETECTOR)):
+        ranges = record_ranges(network.load(), map(network.prepare, images))
+        save_file({key: rows.half() for key, rows in ranges.items()}, ranges_path(network.repo))
 
 
-def held_out_calibration(name: str, args: argparse.Namespace) -> tuple[float, float]:
-    """From a twin of the model that never saw a third of the photos."""
-    photos, cfg = listed_photos(args), load_config(CONFIGS / f"shipped/{name}.yaml")
-    held = photos.records[::3]
-    rest = [record for record in photos.records if record not in held]
-    register_hoi_dataset(f"{name}_fit", photos.replace(records=rest), args.photos)
-    datasets = [f"{name}_fit", *cfg.DATASETS.TRAIN[1:]]
-    twin = args.output / f"{name}_twin"
-    train(f"shipped/{name}.yaml", twin, args.output / str(STEPS[name]), "DATASETS.TRAIN", datasets)
+def train_twin(name: str, args: argparse.Namespace, *options: Any) -> HOITrainer:
+    """The model again, without a third of its first data set, which is the twin's test set."""
+    main, *others = load_config(CONFIGS / f"shipped/{name}.yaml").DATASETS.TRAIN
+    photos, folder = get_annotations(main), args.people if "people" in main else args.photos
+    held = photos.records[::HELD_OUT_STRIDE]
+    parts = {"held": held, "fit": [record for record in photos.records if record not in held]}
+    for part, records in parts.items():
+        register_hoi_dataset(f"{name}_{part}", photos.replace(records=records), folder)
+    datasets = "DATASETS.TRAIN", [f"{name}_fit", *others]
+    twin, start = args.output / f"{name}_twin", args.output / str(STEPS[name])
+    return train(f"shipped/{name}.yaml", twin, start, *datasets, *options)
 
-    predictor = HOIPredictor.from_pretrained(twin, threshold=0)
-    vocabulary = predictor.vocabulary
-    truth = photos.replace(records=[translate(r, vocabulary) for r in held], vocabulary=vocabulary)
-    # V-COCO's labels can judge only the verbs that V-COCO has.
-    judged = equivalent_actions(photos.vocabulary, vocabulary).sum(axis=0) > 0
-    found = predictor.stream(args.photos / record.file_name for record in held)
-    guesses = [record.select_interactions(judged[record.actions]) for record in found]
-    return fit_calibration(score_predictions(truth, guesses))
+
+def held_out_samples(name: str, twin: HOITrainer, crops: int = 0) -> Iterator[Sample]:
+    cfg = twin.cfg.clone()
+    cfg.MODEL.HOI.FEATURES.CROPS = crops
+    loader = twin.build_test_loader(cfg, f"{name}_held")
+    fill_caches(cfg, build_fast_model(cfg), loader)
+    return chain.from_iterable(loader)
+
+
+@torch.inference_mode()
+def held_out_calibration(name: str, twin: HOITrainer) -> Tensor:
+    truth, model = get_annotations(f"{name}_held"), twin.model.eval()
+    guesses = [
+        translate(model([sample])[0]["hoi"], truth.vocabulary).replace(file_name=record.file_name)
+        for sample, record in zip(held_out_samples(name, twin), truth.records, strict=True)
+    ]
+    return torch.tensor(fit_calibration(score_predictions(truth, guesses)))
+
+
+def write_bank(twin: HOITrainer) -> None:
+    """From the calibrated twin of the hico model."""
+    lines, model, cfg = people_lines(), twin.model.eval(), twin.cfg
+    phrases, bank = phrase_bank.background(model, cfg, lines)
+    photos = zip(held_out_samples("hico", twin, crops=2), lines[::HELD_OUT_STRIDE], strict=True)
+    bank.weights = phrase_bank.fit_weights(phrase_bank.gather(model, cfg, phrases, bank, photos))
+    bank.save(cfg.MODEL.HOI.FEATURES.SOURCE)
 
 
 def main() -> None:
@@ -92,10 +123,14 @@ def main() -> None:
     for name, start in STEPS.items():
         train(f"shipped/{name}.yaml", args.output / name, args.output / start if start else None)
     for name in SHIPPED_MODELS:
-        model = HOIPredictor.from_pretrained(args.output / name).model
-        model.roi_heads.calibration.copy_(torch.tensor(held_out_calibration(name, args)))
+        model, twin = HOIPredictor.from_pretrained(args.output / name).model, train_twin(name, args)
+        calibration = held_out_calibration(name, twin)
+        for each in (model, twin.model):
+            each.roi_heads.calibration.copy_(calibration)
         describe_model(MODEL_ZOO / name, model_config(args.output / name), model)
         save_weights(MODEL_ZOO / name, model)
+        if name == "hico":
+            write_bank(twin)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ import numpy as np
 import yaml
 from detectron2.evaluation.testing import flatten_results_dict
 
-from benchmarks.recipes import CONFIGS, add_data_arguments, register_training_data, train
+from benchmarks.recipes import CONFIGS, add_data_arguments, register_training_data, train, without
 from hoi_d2.data.builtin import parse_action, vcoco_pair_vocabulary
 from hoi_d2.data.catalog import get_annotations, register_hoi_dataset
 from hoi_d2.data.vocabularies import write_vocabulary
@@ -19,7 +19,7 @@ from hoi_d2.evaluation import score_predictions
 from hoi_d2.inference.config_files import load_config
 from hoi_d2.inference.model_folder import model_config
 from hoi_d2.inference.predictor import HOIPredictor
-from hoi_d2.structures import HOIRecord, Vocabulary
+from hoi_d2.structures import HOIRecord
 
 PAPER_ABLATIONS = "no_gat", "no_context", "1_layer", "3_layers"
 # The keys that each other reading of the paper turns off.
@@ -99,10 +99,8 @@ def references(output: Path, photos: Path) -> None:
 def withheld_verbs(folder: Path, photos: Path) -> None:
     """Train without six of the verbs, then ask for them by phrase."""
     full, hidden = vcoco_pair_vocabulary(), [parse_action(name) for name in WITHHELD]
-    seen = tuple(action for action in full.actions if action not in hidden)
     named = [(full.actions[action], thing) for action, thing in full.combinations]
-    kept = tuple((seen.index(action), thing) for action, thing in named if action in seen)
-    write_vocabulary(folder / "seen.json", Vocabulary(full.objects, seen, kept))
+    write_vocabulary(folder / "seen.json", without(full, hidden))
     train_edge(folder, "MODEL.HOI.VOCABULARY", str(folder / "seen.json"))
 
     phrases = [f"{action} {full.objects[thing]}" for action, thing in named]

@@ -5,7 +5,7 @@ MODEL:
   HOI:
     VOCABULARY: hico
 DATASETS:
-  TRAIN: [vcoco_photos, vcoco_boxes, hico_boxes]
-  TRAIN_REPEATS: [1.0, 0.7, 0.15]
+  TRAIN: [people_photos, vcoco_photos, vcoco_boxes, hico_boxes]
+  TRAIN_REPEATS: [1.0, 1.0, 0.2, 0.04]
 SOLVER:
-  IMS_PER_BATCH: 256
+  EPOCHS: 5

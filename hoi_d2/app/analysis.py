@@ -130,7 +130,8 @@ class ClipAnalysis:
         )
         for event in sorted(events, key=lambda event: (event.start, -event.score)):
             target = "" if event.object is None else f"{event.object} {event.object_track}"
-            verb = verb_name(self._records[0].vocabulary, Action(event.verb, event.role))
+            action = Action(event.verb, event.role)
+            verb = event.phrase or verb_name(self._records[0].vocabulary, action)
             names = f"person {event.subject_track}", verb, target.replace("_", " ")
             figures = (round(value, 2) for value in (event.start, event.end, event.score))
             display.rows.append([*names, *figures])

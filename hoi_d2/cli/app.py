@@ -3,6 +3,7 @@
 import signal
 import webbrowser
 from queue import SimpleQueue
+from typing import Any
 
 import click
 
@@ -19,11 +20,11 @@ from hoi_d2.cli.model_options import model_options
     help="[default: the first free one from 7860]",
 )
 @click.option("--open", "open_browser", is_flag=True, help="Open the page in a browser.")
-def app(model: str, device: str, exact: bool, port: int | None, open_browser: bool) -> None:
+def app(model: str, port: int | None, open_browser: bool, **options: Any) -> None:
     """Try a model on photos and clips in a web page, served to this machine only."""
     from hoi_d2.app.server import serve
 
-    predictor = hoi_d2.HOIPredictor.from_pretrained(model, device=device, exact=exact)
+    predictor = hoi_d2.HOIPredictor.from_pretrained(model, **options)
     # A closing terminal can send two signals. Queued, the second cannot interrupt the clean-up.
     stops: SimpleQueue[int] = SimpleQueue()
     for stop in signal.Signals:

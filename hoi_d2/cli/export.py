@@ -18,7 +18,7 @@ from hoi_d2.cli.model_options import model_option
     show_default=True,
     help="An .onnx file, or a folder to put model.onnx in.",
 )
-@click.option("--verbs", metavar="PHRASES", help='Look for these instead: "pet dog, push cart".')
+@click.option("--verbs", metavar="PHRASES", help='Look for these instead: "pet dog, play guitar".')
 @overwrite_option
 def export(model: str, output: Path, verbs: str | None, overwrite: bool) -> None:
     """Write the whole pipeline as ONNX, to run without PyTorch or Detectron2."""

@@ -25,6 +25,11 @@ _DEVICE = click.option(
     "--device", metavar="D", default="auto", show_default=True, help="cpu, cuda or cuda:N."
 )
 _EXACT = click.option("--exact", is_flag=True, help="Run plain float32 PyTorch, which is slower.")
+_FAST = click.option(
+    "--fast/--no-fast",
+    default=None,
+    help="Look at each picture once: twice as quick, and finds less.  [default: for video]",
+)
 
 
 def model_option(command: Callable[..., None]) -> Callable[..., None]:
@@ -32,4 +37,4 @@ def model_option(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def model_options(command: Callable[..., None]) -> Callable[..., None]:
-    return model_option(_DEVICE(_EXACT(command)))
+    return model_option(_DEVICE(_EXACT(_FAST(command))))

@@ -39,7 +39,7 @@ def _finite(_: click.Context, __: click.Parameter, value: float | None) -> float
     callback=_finite,
     help="The lowest score to keep; 0 for evaluation.  [default: the model's own]",
 )
-@click.option("--verbs", metavar="PHRASES", help='Look for these instead: "pet dog, push cart".')
+@click.option("--verbs", metavar="PHRASES", help='Look for these instead: "pet dog, play guitar".')
 @click.option(
     "--boxes",
     type=click.Path(exists=True, dir_okay=False, path_type=Path),

@@ -6,16 +6,14 @@ from hoi_d2.errors import HOIError
 from hoi_d2.structures import HOIRecord, Vocabulary
 from hoi_d2.structures.boxes import check_corners
 
-MAX_GIVEN_BOXES = 400  # Pairs grow with the square of this.
+MAX_GIVEN_BOXES = 400  # for a model that pairs all with all
 
 
-def boxes_for_model(given: HOIRecord, vocabulary: Vocabulary) -> HOIRecord:
+def boxes_for_model(given: HOIRecord, vocabulary: Vocabulary, limit: int) -> HOIRecord:
     """The boxes alone, with the classes of the model's `vocabulary`."""
     where = given.file_name or "The given record"
-    if len(given.boxes) > MAX_GIVEN_BOXES:
-        raise HOIError(
-            f"{where} has {len(given.boxes)} boxes, over the limit of {MAX_GIVEN_BOXES}."
-        )
+    if len(given.boxes) > limit:
+        raise HOIError(f"{where} has {len(given.boxes)} boxes, over the limit of {limit}.")
     try:
         check_corners(given.boxes)
     except HOIError as problem:

@@ -4,6 +4,7 @@ import logging
 import shutil
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import cache
 from itertools import batched
 
@@ -43,7 +44,7 @@ def fill_caches(cfg: CfgNode, model: nn.Module, loader: object) -> None:
     keys = {name: model.cache_key(name) for name in stages}
     # A backbone that must run for one stage serves the other for free.
     runs = any(model.stages[name].uses_backbone and not key for name, key in keys.items())
-    settings = mapper.preprocessing.long_side, mapper.preprocessing.input_format
+    settings = replace(mapper.preprocessing, short_sides=())
     mapper.caches = {
         name: TensorCache("features", key, settings, library_versions())
         for name, key in keys.items()
@@ -65,18 +66,27 @@ def _fill(model: HOIRCNN, mapper: HOIMapper, entries: Sequence[Sample]) -> None:
     def lacking(job: Job) -> list[str]:
         return [name for name, stored in mapper.caches.items() if not stored.get(photo_key(*job))]
 
+    def load(job: Job) -> Sample:
+        """A model input with the outputs that are stored already."""
+        record, key = job[0]["hoi"], photo_key(*job)
+        image = mapper.preprocessing(read_listed_photo(job[0]), *job[1:])
+        known = {name: out for name, stored in mapper.caches.items() if (out := stored.get(key))}
+        return known | {"key": key, "image": image, "width": record.width, "height": record.height}
+
     @torch.no_grad()
     def compute(jobs: Sequence[Job]) -> int:
         """Returns the bytes written."""
-        images = [mapper.preprocessing(read_listed_photo(job[0]), *job[1:]) for job in jobs]
-        written = 0
-        for group in group_by(images, lambda image: image.shape):
-            photos = model.photos([{"image": images[position]} for position in group])
-            for name in {name for position in group for name in lacking(jobs[position])}:
-                for position, output in zip(group, model.stages[name](photos), strict=True):
-                    if "map" in output:
+        samples, written = list(map(load, jobs)), 0
+        for positions in group_by(samples, lambda sample: sample["image"].shape):
+            group = [samples[position] for position in positions]
+            photos = model.photos(group)
+            for name, stored in mapper.caches.items():
+                new = [sample for sample in group if name not in sample]
+                model.run_stage(name, group, photos)
+                for sample in new:
+                    if "map" in (output := sample[name]):
                         output["map"] = output["map"].clamp(-HALF_MAX, HALF_MAX).half()
-                    written += mapper.caches[name].store(photo_key(*jobs[position]), output)
+                    written += stored.store(sample["key"], output)
         return written
 
     every_job = [(entry, *variant) for entry in entries for variant in mapper.variants]

@@ -78,6 +78,10 @@ class FineTuning:
         cfg = model_config(self.model)
         use_wrapper(cfg)
         recipes = ["finetune"] + ["train_detector"] * (self.detector == "train")
+        if self.detector == "train" and cfg.MODEL.HOI.VIEW_SIZE:
+            short, long = cfg.MODEL.HOI.VIEW_SIZE
+            cfg.INPUT.MIN_SIZE_TRAIN, cfg.INPUT.MAX_SIZE_TRAIN = (short,), long
+            cfg.INPUT.MIN_SIZE_TEST, cfg.INPUT.MAX_SIZE_TEST = short, long
         for recipe in recipes:
             cfg.merge_from_file(str(RECIPES / f"{recipe}.yaml"), allow_unsafe=False)
         if cfg.MODEL.HOI.SCORER.NAME != "EdgeClassifier":

@@ -51,7 +51,10 @@ class TensorPipeline(nn.Module):
             raw += [found["boxes"]] * bool(model.box_source.network)
         filled = image_size(features["map"][..., 0])
         maps = FeatureMaps(features["map"][None], features["extent"][None], filled[None])
-        instances, interactions = decode(table, model.roi_heads.score(table, maps))
+        scored = model.roi_heads.score(table, maps)
+        if model.phrases:
+            return *model.phrases(photos, table, maps, scored), *raw
+        instances, interactions = decode(table, scored)
         return *instances[:-1], *interactions[:-1], *raw
 
 
@@ -88,8 +91,10 @@ def _prove(path: Path, inputs: dict[str, Tensor], pipeline: TensorPipeline) -> N
 
 
 def export_onnx(model: PathLike, path: PathLike, verbs: str | None = None) -> None:
-    """Write a model as float32 ONNX, with its vocabulary in the metadata."""
-    predictor = HOIPredictor.from_pretrained(model, device="cpu", exact=True, verbs=verbs)
+    """Write a model's one-pass path as float32 ONNX, with its vocabulary in the metadata."""
+    predictor = HOIPredictor.from_pretrained(
+        model, device="cpu", exact=True, fast=True, verbs=verbs
+    )
     pipeline = TensorPipeline(predictor.model, predictor.preprocessing).requires_grad_(False)
     noise = torch.Generator().manual_seed(0)
     inputs = {"photo": torch.randint(256, (240, 320, 3), dtype=torch.uint8, generator=noise)}
@@ -125,6 +130,7 @@ def export_onnx(model: PathLike, path: PathLike, verbs: str | None = None) -> No
         metadata = {
             "objects": predictor.vocabulary.objects,
             "actions": [str(action) for action in predictor.vocabulary.actions],
+            "phrases": predictor.vocabulary.phrases,
             "threshold": predictor.threshold,
         }
         onnx.helper.set_model_props(graph, {k: json.dumps(v) for k, v in metadata.items()})

@@ -32,10 +32,12 @@ def portable_config(cfg: CfgNode) -> CfgNode:
     cfg.MODEL.HOI.NEW_PARTS, cfg.MODEL.HOI.EXACT = (), False
     for part in (cfg.MODEL.HOI.BOXES, cfg.MODEL.HOI.FEATURES):
         if (
-            part.NAME in ("TransformersDetector", "PretrainedFeatures")
+            part.NAME in ("TransformersDetector", "PretrainedFeatures", "CloseFeatures")
             or Path(part.SOURCE).is_dir()
         ):
             part.SOURCE = pinned(part.SOURCE)
+    if Path(repo := cfg.MODEL.HOI.OPEN_DETECTOR).is_dir() and repo:
+        cfg.MODEL.HOI.OPEN_DETECTOR = pinned(repo)
     return cfg
 
 

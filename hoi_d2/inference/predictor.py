@@ -1,28 +1,33 @@
 """Interactions in photos, in one call."""
 
 import copy
+import logging
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from itertools import batched, chain, islice, repeat
 from typing import Any, Self, cast
 
 import torch
 from detectron2.config import CfgNode
 
-from hoi_d2.data.given_boxes import boxes_for_model, on_photo
+from hoi_d2.data.given_boxes import MAX_GIVEN_BOXES, boxes_for_model, on_photo
 from hoi_d2.data.images import ImageLike, as_rgb
 from hoi_d2.data.mapper import Sample
+from hoi_d2.data.phrases import Phrase
 from hoi_d2.data.preprocessing import Preprocessing
-from hoi_d2.data.verbs import vocabulary_from_phrases
 from hoi_d2.errors import HOIError
 from hoi_d2.files import PathLike
 from hoi_d2.inference.loading import load_trained_model, resolved
 from hoi_d2.inference.model_folder import model_config
-from hoi_d2.inference.weights import adapt_weights, assign_weights
+from hoi_d2.inference.variants import Variants
 from hoi_d2.modeling import HOIRCNN
+from hoi_d2.modeling.boxes.windows import CROWD, LIKELY_PERSON
 from hoi_d2.modeling.settings import use_wrapper
 from hoi_d2.runtime.workers import default_batch_size, side_by_side, worker_count
 from hoi_d2.structures import HOIRecord, Vocabulary
+
+_warn_once = cache(logging.getLogger(__name__).warning)
 
 
 class HOIPredictor:
@@ -40,6 +45,10 @@ class HOIPredictor:
         self.model = cast(HOIRCNN, load_trained_model(self.cfg))
         self.preprocessing = Preprocessing.from_config(cfg, training=False)
         self.threshold: float = _checked(cfg.MODEL.HOI.SCORE_THRESH)
+        self._variants = Variants(self.model)
+        self._phrases: Sequence[Phrase] = ()
+        self._fast: bool | None = None
+        self._for_video: Self | None = None
         self.batch_size = default_batch_size(self.model.device)
 
     @classmethod
@@ -49,6 +58,7 @@ class HOIPredictor:
         *,
         device: str = "auto",
         exact: bool = False,
+        fast: bool | None = None,
         threshold: float | None = None,
         verbs: str | Sequence[str] | None = None,
     ) -> Self:
@@ -56,41 +66,52 @@ class HOIPredictor:
         Args:
             name: "hico", "vcoco", the output folder of a training run, or a hub repository.
             exact: run plain float32 PyTorch in place of the fast runtime.
+            fast: look at each picture once, which takes under half the time and finds less. None
+                does so for video only.
             verbs: see `with_verbs`.
         """
         cfg = model_config(name)
         cfg.MODEL.DEVICE, cfg.MODEL.HOI.EXACT = str(device), exact
+        cfg.MODEL.HOI.FAST |= bool(fast)
         if threshold is not None:
             cfg.MODEL.HOI.SCORE_THRESH = threshold
         predictor = cls(cfg)
+        predictor._fast = fast
         return predictor if verbs is None else predictor.with_verbs(verbs)
 
     @property
     def vocabulary(self) -> Vocabulary:
-        return self.model.vocabulary
+        """That of the results."""
+        return (self.model.phrases or self.model).vocabulary
+
+    def usable_boxes(self, given: HOIRecord) -> HOIRecord:
+        """A user's boxes in the model's terms. Those that it cannot take raise a `HOIError`."""
+        hoi = self.cfg.MODEL.HOI
+        limit = (hoi.BOXES.MAX_PEOPLE + hoi.BOXES.MAX_OBJECTS) * bool(hoi.GRAPH.NEIGHBOURS)
+        return boxes_for_model(given, self.model.vocabulary, max(limit, MAX_GIVEN_BOXES))
 
     def with_verbs(self, phrases: str | Sequence[str]) -> Self:
         """
-        A predictor that scores only `phrases`, such as "pet dog, push cart", whether or not it was
-        trained on them. It shares the loaded networks with this one.
+        A predictor that scores only `phrases`, such as "petting a dog, playing the guitar", whether
+        or not it was trained on them. It shares the loaded networks with this one.
         """
-        old = self.model
-        if not getattr(old.roi_heads.scorer, "regions", None):
-            raise HOIError("This model was built without phrases, so it knows only its own verbs.")
-        vocabulary = vocabulary_from_phrases(
-            phrases, old.vocabulary, old.box_source.unknown_objects
-        )
-        cfg = self.cfg.clone()
-        cfg.MODEL.HOI.NEW_PARTS = ()
-        model = type(old)(cfg, vocabulary)
-        # The same graph as in training, so that a phrase's score does not depend on the others.
-        model.roi_heads.build_graph = old.roi_heads.build_graph
-        weights = {name: tensor.cpu() for name, tensor in old.state_dict().items()}
-        assign_weights(model, adapt_weights(model, weights, old.vocabulary), "The model")
-        for name, stage in model.stages.items():
-            stage.network = old.stages[name].network
+        return self._changed(self.cfg, self._variants.read(phrases))
+
+    def for_video(self) -> Self:
+        """The predictor that video uses: the one-pass form of this one, unless `fast` was False."""
+        if self._fast is not None or not self.model.looks_again:
+            return self
+        if self._for_video is None:
+            cfg = self.cfg.clone()
+            cfg.MODEL.HOI.FAST = True
+            self._for_video = self._changed(cfg, self._phrases)
+        self._for_video.threshold = self.threshold
+        return self._for_video
+
+    def _changed(self, cfg: CfgNode, phrases: Sequence[Phrase]) -> Self:
         predictor = copy.copy(self)
-        predictor.model = model.to(old.device).eval()
+        predictor.cfg, predictor._phrases, predictor._for_video = cfg, phrases, None
+        predictor.model = self._variants.build(cfg, phrases)
         return predictor
 
     def __call__(
@@ -165,10 +186,21 @@ class HOIPredictor:
         self, samples: Sequence[Sample], threshold: float | None, attention: bool
     ) -> list[HOIRecord]:
         threshold = self.threshold if threshold is None else _checked(threshold)
-        return [
-            output["hoi"].replace(file_name=sample["file_name"]).above(threshold)
-            for sample, output in zip(samples, self.model(samples, attention), strict=True)
-        ]
+        records = []
+        for sample, output in zip(samples, self.model(samples, attention), strict=True):
+            if "boxes" not in sample and self.cfg.MODEL.HOI.GRAPH.NEIGHBOURS:
+                self._note_crowd(output["hoi"])
+            records.append(output["hoi"].replace(file_name=sample["file_name"]).above(threshold))
+        return records
+
+    def _note_crowd(self, record: HOIRecord) -> None:
+        """Say once that people may be missing."""
+        assert record.box_scores is not None
+        scores = record.box_scores[record.classes == record.vocabulary.person]
+        if len(scores) >= (limit := self.cfg.MODEL.HOI.BOXES.MAX_PEOPLE):
+            _warn_once(f"A picture has over {limit} people. Only the most certain are kept.")
+        elif self.cfg.MODEL.HOI.FAST and (scores >= LIKELY_PERSON).sum() >= CROWD:
+            _warn_once("One pass finds only part of a crowd. --no-fast, or fast=False, finds more.")
 
     def _sample(self, image: Any, boxes: Any) -> Sample:
         rgb = as_rgb(image)
@@ -184,7 +216,7 @@ class HOIPredictor:
             return sample
         if not isinstance(boxes, HOIRecord):
             raise HOIError(f"`boxes` must be a HOIRecord, not a {type(boxes).__name__}.")
-        return sample | {"boxes": on_photo(boxes_for_model(boxes, self.vocabulary), width, height)}
+        return sample | {"boxes": on_photo(self.usable_boxes(boxes), width, height)}
 
 
 def _checked(threshold: float) -> float:

@@ -6,10 +6,14 @@ photo's (width, height) measured in cells of that map.
 import torch
 from detectron2.config import CfgNode
 from detectron2.layers import ShapeSpec
+from torchvision.ops import box_area
 
 from hoi_d2.data.preprocessing import image_size
 from hoi_d2.errors import HOIError
+from hoi_d2.modeling.boxes.windows import is_large_scene, plan_windows
+from hoi_d2.modeling.geometry import grown
 from hoi_d2.modeling.head.feature_maps import strided_output
+from hoi_d2.modeling.head.regions import RegionEmbedder
 from hoi_d2.modeling.pretrained.frozen import FrozenNetwork
 from hoi_d2.modeling.pretrained.hub import fetch_json
 from hoi_d2.modeling.pretrained.networks import (
@@ -21,7 +25,9 @@ from hoi_d2.modeling.pretrained.networks import (
     is_siglip,
 )
 from hoi_d2.modeling.registry import FEATURE_SOURCE_REGISTRY
-from hoi_d2.modeling.stage import Photos, Stage, StageOutput, backbone_settings
+from hoi_d2.modeling.stage import Photos, Stage, StageOutput, backbone_settings, crop, size_of
+
+CROP_MARGIN = 0.12
 
 
 class FeatureSource(Stage):
@@ -93,3 +99,49 @@ class PretrainedFeatures(FeatureSource):
             return [strided_output(m, image.shape[-2:], FEATURE_STRIDE) for m, image in pairs]
         extent = image_size(maps[0][..., 0]).float()
         return [{"map": feature_map, "extent": extent} for feature_map in maps]
+
+
+@FEATURE_SOURCE_REGISTRY.register()
+class CloseFeatures(PretrainedFeatures):
+    """
+    SigLIP, looking where the people are. A large scene has a "map" (N, h, w, C) for its "windows"
+    (N, 4). "crops" (P, C) embeds the largest people, whose boxes are "crop_boxes" (P, 4) in 0..1.
+    """
+
+    uses_people = True
+
+    def __init__(self, cfg: CfgNode, input_shape: None) -> None:
+        super().__init__(cfg, input_shape)
+        features = cfg.MODEL.HOI.FEATURES
+        if not is_siglip(features.SOURCE):
+            raise HOIError(f"CloseFeatures needs SigLIP, which {features.SOURCE} is not.")
+        self.regions, self.num_crops = RegionEmbedder(features.SOURCE), features.CROPS
+        self.settings = f"{self.num_crops} {CROP_MARGIN}"
+
+    def forward(self, photos: Photos) -> list[StageOutput]:
+        outputs, pictures = [], []
+        for image, original, people in zip(
+            photos.images, photos.originals, photos.people, strict=True
+        ):
+            size = size_of(original)
+            scale = torch.tensor(size).repeat(2)
+            people = people[box_area(people).argsort(descending=True)] * scale
+            output, views = {}, [image]
+            if is_large_scene(people, size):
+                windows = plan_windows(people, size)
+                output["windows"], views = windows / scale, [crop(original, w) for w in windows]
+            if len(people := people[: self.num_crops]):
+                output["crop_boxes"] = people / scale
+            outputs.append(output)
+            pictures.append((views, [crop(original, box) for box in grown(people, CROP_MARGIN)]))
+
+        every_picture = [photos.as_rgb(p) for views, crops in pictures for p in views + crops]
+        maps = (feature_map for (feature_map,) in self.network(every_picture))
+        for output, (views, crops) in zip(outputs, pictures, strict=True):
+            own = torch.stack([next(maps) for _ in views])
+            output["map"] = own if "windows" in output else own[0]
+            output["extent"] = image_size(own[0, ..., 0]).float()
+            if crops:
+                tokens = torch.stack([next(maps) for _ in crops]).flatten(1, 2)
+                output["crops"] = self.regions.whole(tokens).cpu()
+        return outputs

@@ -35,6 +35,22 @@ def box_iou(first: Tensor, second: Tensor) -> Tensor:
     return (shared / (_area(_sides(first)) + _area(_sides(second)) - shared))[..., 0]
 
 
+def covered_share(boxes: Tensor, by: Tensor) -> Tensor:
+    """The share of each box that lies within the other, for boxes that broadcast."""
+    return (_area(_overlap_sides(boxes, by).clamp(min=0)) / _area(_sides(boxes)))[..., 0]
+
+
+def box_gap(first: Tensor, second: Tensor) -> Tensor:
+    """The distance between the nearest points of boxes that broadcast."""
+    return (-_overlap_sides(first, second)).clamp(min=0).square().sum(dim=-1).sqrt()
+
+
+def grown(boxes: Tensor, share: float) -> Tensor:
+    """Each box with a margin all round, which is a share of its longer side."""
+    margin = share * _sides(boxes).amax(dim=-1, keepdim=True)
+    return torch.cat([boxes[..., :2] - margin, boxes[..., 2:] + margin], dim=-1)
+
+
 def union_boxes(first: Tensor, second: Tensor) -> Tensor:
     corners = first[..., :2].minimum(second[..., :2]), first[..., 2:].maximum(second[..., 2:])
     return torch.cat(corners, dim=-1)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from hoi_d2.modeling.boxes.detections import Detections
+from hoi_d2.modeling.geometry import box_gap
 from hoi_d2.structures import NO_OBJECT, Vocabulary
 
 
@@ -113,12 +114,19 @@ class GraphBuilder:
     Args:
         person_objects: also link people to each other, if some action has a person as its object.
         object_copies: give an object one node per person, in place of one that they share.
+        neighbours: link a person to only this many of the nearest objects, and to half as many
+            people. 0 links all.
     """
 
     def __init__(
-        self, vocabulary: Vocabulary, person_objects: bool = True, object_copies: bool = False
+        self,
+        vocabulary: Vocabulary,
+        person_objects: bool = True,
+        object_copies: bool = False,
+        neighbours: int = 0,
     ) -> None:
         self.person, self.object_copies = vocabulary.person, object_copies
+        self.neighbours = neighbours
         self.person_objects = person_objects and bool(vocabulary.valid[:, self.person].any())
         self.null_object = bool(vocabulary.valid[:, NO_OBJECT].any())
 
@@ -133,6 +141,10 @@ class GraphBuilder:
         can_be_object = table.present if self.person_objects else table.present & ~is_human
         rows = torch.arange(is_human.shape[1], device=is_human.device)
         linked = is_human[:, :, None] & can_be_object[:, None] & (rows[:, None] != rows)
+        if self.neighbours:
+            distances = _distances(table)
+            things = _nearest(distances, linked & ~is_human[:, None], self.neighbours)
+            linked = things | _nearest(distances, linked & is_human[:, None], self.neighbours // 2)
 
         image, human_row, object_row = linked.nonzero().unbind(1)
         humans, human_ids = _nodes_where(table, is_human)
@@ -143,6 +155,17 @@ class GraphBuilder:
             objects, object_ids = _nodes_where(table, linked.any(dim=1))
             edge_object = object_ids[image, object_row]
         return Graph(humans, objects, human_ids[image, human_row], edge_object)
+
+
+def _distances(table: Detections) -> Tensor:
+    """(B, K, K) gaps between boxes. Among boxes that touch, the more certain counts as nearer."""
+    gaps = box_gap(table.boxes[:, :, None], table.boxes[:, None])
+    return gaps - table.scores[:, None] - (table.classes == NO_OBJECT)[:, None].float()
+
+
+def _nearest(distances: Tensor, candidates: Tensor, count: int) -> Tensor:
+    ranks = distances.masked_fill(~candidates, 1e9).argsort(dim=2).argsort(dim=2)
+    return candidates & (ranks < count)
 
 
 def _nodes_where(table: Detections, mask: Tensor) -> tuple[Nodes, Tensor]:

@@ -4,6 +4,7 @@ import hashlib
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any, Self
 
 import torch
@@ -21,13 +22,17 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from hoi_d2.data.mapper import Sample
+from hoi_d2.data.preprocessing import resize_shortest_edge
 from hoi_d2.data.vocabularies import configured_vocabulary
 from hoi_d2.modeling.backbone import fastest_layout
 from hoi_d2.modeling.boxes.detections import Detections
 from hoi_d2.modeling.boxes.sources import BoxSource, GivenBoxes
+from hoi_d2.modeling.boxes.windows import LIKELY_PERSON
 from hoi_d2.modeling.feature_sources import FeatureSource
+from hoi_d2.modeling.head.decoding import to_records
 from hoi_d2.modeling.head.feature_maps import FeatureMaps
 from hoi_d2.modeling.head.targets import read_targets
+from hoi_d2.modeling.phrases.scorer import PhraseScorer
 from hoi_d2.modeling.registry import BOX_SOURCE_REGISTRY, FEATURE_SOURCE_REGISTRY, get_part
 from hoi_d2.modeling.roi_heads import Features, InteractionBranch, in_float32
 from hoi_d2.modeling.settings import checked
@@ -56,6 +61,7 @@ class HOIRCNN(nn.Module):
     - "box_source", "feature_source": optionally those stages' cached outputs.
 
     Inference gives for each photo "instances", and the same result as a `HOIRecord` in "hoi".
+    With a `PhraseScorer` in `phrases`, the result is about its phrases.
     """
 
     pixel_mean: Tensor
@@ -74,12 +80,14 @@ class HOIRCNN(nn.Module):
         pixel_std: Sequence[float],
         input_format: str,
         freeze_detector: bool = False,
+        view_size: Sequence[int] = (),
     ) -> None:
         super().__init__()
         self.backbone, self.proposal_generator = backbone, proposal_generator
         self.box_source, self.feature_source = box_source, feature_source
         self.roi_heads, self.vocabulary = roi_heads, roi_heads.vocabulary
-        self.is_bgr = input_format == "BGR"
+        self.phrases: PhraseScorer | None = None
+        self.is_bgr, self.view_size = input_format == "BGR", tuple(view_size)
         self.register_buffer("pixel_mean", torch.tensor(pixel_mean).view(3, 1, 1), False)
         self.register_buffer("pixel_std", torch.tensor(pixel_std).view(3, 1, 1), False)
         if freeze_detector:
@@ -97,17 +105,21 @@ class HOIRCNN(nn.Module):
         proposes = hoi.BOXES.NAME == "FasterRCNN"
         proposal_generator = build_proposal_generator(cfg, shapes) if proposes else None
         feature_source = features(cfg, shapes)
+        box_source = boxes(cfg, vocabulary, shapes)
+        for name in hoi.BOXES.WRAPPERS:
+            box_source = get_part(BOX_SOURCE_REGISTRY, name)(cfg, vocabulary, box_source)
         heads = get_part(ROI_HEADS_REGISTRY, cfg.MODEL.ROI_HEADS.NAME)
         return {
             "backbone": backbone,
             "proposal_generator": proposal_generator,
-            "box_source": boxes(cfg, vocabulary, shapes),
+            "box_source": box_source,
             "feature_source": feature_source,
             "roi_heads": heads(cfg, shapes, vocabulary, feature_source.channels),
             "pixel_mean": cfg.MODEL.PIXEL_MEAN,
             "pixel_std": cfg.MODEL.PIXEL_STD,
             "input_format": cfg.INPUT.FORMAT,
             "freeze_detector": hoi.FREEZE_DETECTOR,
+            "view_size": hoi.VIEW_SIZE,
         }
 
     @property
@@ -122,6 +134,11 @@ class HOIRCNN(nn.Module):
     def has_detector(self) -> bool:
         return not isinstance(self.box_source, GivenBoxes)
 
+    @property
+    def looks_again(self) -> bool:
+        """Whether `MODEL.HOI.FAST` would change anything."""
+        return self.box_source is not self.box_source.detector or self.feature_source.uses_people
+
     def _modules_behind(self, stage: str) -> list[Any]:
         """The modules whose weights decide a stage's output."""
         paths = [stage, *["backbone"] * self.stages[stage].uses_backbone]
@@ -130,11 +147,18 @@ class HOIRCNN(nn.Module):
 
     def cache_key(self, stage: str) -> str | None:
         """A digest of all that decides a stage's output, or None if training changes that."""
-        modules, part = self._modules_behind(stage), self.stages[stage]
-        if any(map(_trains, modules)):
+        modules = self._modules_behind(stage)
+        settings: list[object] = [self.view_size]
+        if self.stages[stage].uses_people:
+            selector = replace(self.roi_heads.select_boxes, person=0)
+            settings += [self.cache_key("box_source"), selector]
+        if None in settings or any(map(_trains, modules)):
             return None
-        network = part.network and part.network.identity
-        digest = hashlib.sha256(f"{type(part).__name__} {part.settings} {network}".encode())
+        for part in self.stages[stage].modules():
+            if isinstance(part, Stage):
+                network = part.network and part.network.identity
+                settings += [type(part).__name__, part.settings, network]
+        digest = hashlib.sha256(repr(settings).encode())
         for module in modules:
             for tensor in module.state_dict().values():
                 digest.update(tensor.cpu().numpy().tobytes())
@@ -157,13 +181,24 @@ class HOIRCNN(nn.Module):
             return self._losses(samples)
         self.run_stages(samples)
         records: dict[int, HOIRecord] = {}
-        for positions in group_by(samples, _kind):
-            inputs = self._head_inputs([samples[position] for position in positions])
-            records.update(zip(positions, self.roi_heads.predict(*inputs, attention), strict=True))
+        for positions in group_by(samples, id if self.phrases else _kind):
+            group = [samples[position] for position in positions]
+            records.update(zip(positions, self._predict(group, attention), strict=True))
         return [
             {"instances": predicted_instances(record), "hoi": record}
             for _, record in sorted(records.items())
         ]
+
+    def _predict(self, samples: Sequence[Sample], attention: bool) -> list[HOIRecord]:
+        table, maps = self.head_inputs(samples)
+        if self.phrases is None:
+            return self.roi_heads.predict(table, maps, attention)
+        scored = self.roi_heads.score(table, maps)
+        (record,) = to_records(table, scored, self.vocabulary, maps, attention)
+        if maps is None or not scored.graph.humans.count:
+            return [record.replace(vocabulary=self.phrases.vocabulary)]
+        columns = self.phrases(self.photos(samples), table, maps, scored)
+        return [self.phrases.to_record(record, columns)]
 
     def _losses(self, samples: Sequence[Sample]) -> dict[str, Tensor]:
         heads = self.roi_heads
@@ -177,7 +212,7 @@ class HOIRCNN(nn.Module):
                 losses.update(proposal_losses)
                 losses.update(heads.box_losses(images, features, proposals, targets))
             for name in self.stages:
-                self._run_stage(name, with_images, photos)
+                self.run_stage(name, with_images, photos)
         for positions in group_by(samples, _kind):
             group = [samples[position] for position in positions]
             records, known_actions = read_targets([sample.get("instances") for sample in group])
@@ -185,7 +220,7 @@ class HOIRCNN(nn.Module):
                 record.resized(sample["width"], sample["height"])
                 for record, sample in zip(records, group, strict=True)
             ]
-            table, maps = self._head_inputs(group)
+            table, maps = self.head_inputs(group)
             if "image" in group[0] and heads.training_images and heads.training_images.is_due():
                 heads.training_images.put(group[0]["image"], records[0], heads.preview(table, maps))
             if "boxes" not in group[0]:
@@ -203,7 +238,7 @@ class HOIRCNN(nn.Module):
         for positions in group_by(samples, lambda sample: sample["image"].shape):
             group = [samples[position] for position in positions]
             photos = self.photos(group)
-            self._run_stage("box_source", group, photos)
+            self.run_stage("box_source", group, photos)
             # Without a person there are no pairs, and a separate backbone need not run.
             if not self.feature_source.uses_backbone:
                 for sample in group:
@@ -211,13 +246,17 @@ class HOIRCNN(nn.Module):
                         sample.setdefault("feature_source", self.feature_source.blank())
                 group = [sample for sample in group if "feature_source" not in sample]
                 photos = self.photos(group)
-            self._run_stage("feature_source", group, photos)
+            self.run_stage("feature_source", group, photos)
 
     def photos(self, samples: Sequence[Sample]) -> Photos:
         for sample in samples:
             sample["image"] = sample["image"].to(self.device, non_blocking=True)
-        images = [sample["image"] for sample in samples]
-        return Photos(images, self.is_bgr, self._run_backbone, self._run_detector)
+        originals = [sample["image"] for sample in samples]
+        photos = Photos([], [], self.is_bgr, self._view, self._run_backbone, self._run_detector)
+        return photos.showing(originals)
+
+    def _view(self, image: Tensor) -> Tensor:
+        return resize_shortest_edge(image, *self.view_size) if self.view_size else image
 
     def _run_backbone(self, images: Sequence[Tensor]) -> tuple[ImageList, Features]:
         assert self.backbone is not None
@@ -232,11 +271,21 @@ class HOIRCNN(nn.Module):
         with mode, torch.autocast(self.device.type, enabled=False):
             return self.roi_heads.detect(features, self.proposal_generator(images, features)[0])
 
-    def _run_stage(self, name: str, samples: Sequence[Sample], photos: Photos) -> None:
+    def run_stage(self, name: str, samples: Sequence[Sample], photos: Photos) -> None:
+        """Add one stage's output to the samples of `photos`, unless they all have it."""
         supplied_by = {name, "boxes"} if name == "box_source" else {name}
         if any(supplied_by.isdisjoint(sample) for sample in samples):
+            if self.stages[name].uses_people:
+                photos.people = [self._people(sample) for sample in samples]
             for sample, output in zip(samples, self.stages[name](photos), strict=True):
                 sample.setdefault(name, output)
+
+    def _people(self, sample: Sample) -> Tensor:
+        """The (P, 4) boxes in 0..1, on the CPU, of the people who are worth a close look."""
+        table = self._table([sample])
+        likely = table.present & (table.scores >= LIKELY_PERSON)
+        boxes = table.boxes / table.sizes.repeat(1, 2)
+        return boxes[likely & (table.classes == self.vocabulary.person)].cpu()
 
     def _may_have_people(self, sample: Sample) -> bool:
         if "boxes" in sample:
@@ -244,7 +293,7 @@ class HOIRCNN(nn.Module):
         found, threshold = sample["box_source"], self.roi_heads.select_boxes.score_threshold
         if found["scores"].is_cuda:
             return True  # Reading the scores would stall the GPU longer than the backbone takes.
-        is_person = self.box_source.label_classes[found["labels"]] == self.vocabulary.person
+        is_person = self.box_source.label_classes.cpu()[found["labels"]] == self.vocabulary.person
         return bool((is_person & (found["scores"] >= threshold)).any())
 
     def detections(self, found: StageOutput, sizes: Tensor) -> Detections:
@@ -255,19 +304,23 @@ class HOIRCNN(nn.Module):
         table = Detections(boxes, classes.clamp(min=0), found["scores"], present, sizes)
         return self.roi_heads.select_boxes(table)
 
-    def _head_inputs(self, samples: Sequence[Sample]) -> tuple[Detections, FeatureMaps | None]:
+    def head_inputs(self, samples: Sequence[Sample]) -> tuple[Detections, FeatureMaps | None]:
         """For samples of one `_kind`."""
-        given, has_pixels = _kind(samples[0])
+        _, has_pixels = _kind(samples[0])
         features = [sample["feature_source"] for sample in samples] if has_pixels else None
         maps = FeatureMaps.stack(features, self.device) if features else None
-        if given:
-            return Detections.from_records([s["boxes"] for s in samples], self.device), maps
+        return self._table(samples), maps
+
+    def _table(self, samples: Sequence[Sample]) -> Detections:
+        if "boxes" in samples[0]:
+            return Detections.from_records([s["boxes"] for s in samples], self.device)
         found = {
             key: pad_sequence([s["box_source"][key] for s in samples], True).to(self.device)
             for key in samples[0]["box_source"]
         }
         sizes = torch.tensor([[s["width"], s["height"]] for s in samples], dtype=torch.float32)
-        return self.detections(found, sizes.to(self.device)), maps
+        table = self.detections(found, sizes.to(self.device))
+        return table.reordered(table.present_first())
 
 
 def _kind(sample: Sample) -> tuple[bool, bool]:

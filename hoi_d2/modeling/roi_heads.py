@@ -25,6 +25,7 @@ from hoi_d2.modeling.head.losses import log_box_prior, log_complement
 from hoi_d2.modeling.head.scorers import ActionScores
 from hoi_d2.modeling.head.targets import label_graph, read_targets
 from hoi_d2.modeling.registry import get_part
+from hoi_d2.modeling.scenes import Scenes
 from hoi_d2.modeling.settings import checked, outside_parts
 from hoi_d2.modeling.training_images import TrainingImages
 from hoi_d2.structures import HOIRecord, Vocabulary
@@ -118,7 +119,7 @@ class InteractionBranch(ROIHeads):
             "level": level,
             "select_boxes": BoxSelector.from_config(cfg, vocabulary),
             "build_graph": GraphBuilder(
-                vocabulary, hoi.GRAPH.PERSON_OBJECTS, hoi.GRAPH.OBJECT_COPIES
+                vocabulary, hoi.GRAPH.PERSON_OBJECTS, hoi.GRAPH.OBJECT_COPIES, hoi.GRAPH.NEIGHBOURS
             ),
             "encoders": encoders,
             "graph_network": network,
@@ -213,19 +214,24 @@ class InteractionBranch(ROIHeads):
             self._is_prepared = True
             with torch.autocast(table.boxes.device.type, enabled=False):
                 self.apply(lambda part: getattr(part, "prepare_training", lambda: None)())
-        graph = self.build_graph(table)
+        scenes = Scenes.build(table, maps, self.build_graph)
+        graph = scenes.graph
         possible = self.possible[graph.pair_objects.classes]
-        labels = label_graph(graph, records, known_actions, possible)
+        labels = label_graph(scenes.on_photos, records, known_actions, possible)
+        labels.annotated &= scenes.owned
         return self.loss(graph, *self._classify(graph, maps), labels)
 
     def score(self, table: Detections, maps: FeatureMaps | None) -> ScoredGraph:
-        graph = self.build_graph(table)
+        scenes = Scenes.build(table, maps, self.build_graph)
+        graph = scenes.graph
         state, scores = self._classify(graph, maps)
         log_scores = scores.log_probabilities + self.box_score_power * log_box_prior(graph)
         logits = log_scores - log_complement(log_scores)
         probabilities = (self.calibration[0] * logits + self.calibration[1]).sigmoid()
-        probabilities = probabilities * self.possible[graph.pair_objects.classes]
-        return ScoredGraph(graph, probabilities, state.attention, state.human_maps)
+        probabilities = probabilities * self.possible[graph.pair_objects.classes] * scenes.owned
+        # A window's map does not cover its photo.
+        human_maps = state.human_maps if graph is scenes.on_photos else None
+        return ScoredGraph(scenes, probabilities, state.attention, human_maps)
 
     def predict(
         self, table: Detections, maps: FeatureMaps | None, attention: bool = False

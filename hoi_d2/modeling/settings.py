@@ -38,6 +38,8 @@ def outside_parts(cfg: CfgNode) -> str | None:
     asked = {
         "MODEL.HOI.BOXES.NAME": hoi.BOXES.NAME != "FasterRCNN",
         "MODEL.HOI.FEATURES.NAME": hoi.FEATURES.NAME != "BackboneFeatures",
+        "MODEL.HOI.BOXES.WRAPPERS": hoi.BOXES.WRAPPERS,
+        "MODEL.HOI.VIEW_SIZE": hoi.VIEW_SIZE,
         "MODEL.HOI.FREEZE_DETECTOR": hoi.FREEZE_DETECTOR,
         "DATASETS.BOXES_ONLY": cfg.DATASETS.BOXES_ONLY,
     }
@@ -49,6 +51,11 @@ def checked(cfg: CfgNode) -> CfgNode:
     cfg = cfg.clone()
     cfg.defrost()
     upgrade_config(cfg)
+    hoi = cfg.MODEL.HOI
+    if hoi.FAST or hoi.BOXES.NAME == "GivenBoxes":
+        hoi.BOXES.WRAPPERS = ()
+        if hoi.FEATURES.NAME == "CloseFeatures":
+            hoi.FEATURES.NAME = "PretrainedFeatures"
     registry.get_part(BACKBONE_REGISTRY, cfg.MODEL.BACKBONE.NAME)
     if finds_interactions(cfg):
         if problem := next(_problems(cfg), None):
@@ -72,6 +79,8 @@ def _problems(cfg: CfgNode) -> Iterator[str]:
         registry.get_part(parts, hoi[section].NAME)
     for name in hoi.ENCODERS:
         registry.get_part(registry.ENCODER_REGISTRY, name)
+    for name in hoi.BOXES.WRAPPERS:
+        registry.get_part(registry.BOX_SOURCE_REGISTRY, name)
     chosen = {hoi[section].NAME for section in _REGISTRIES}
     for part, others, need in _CONFLICTS:
         if part in chosen and (found := sorted(others & chosen)):
@@ -89,6 +98,10 @@ def _problems(cfg: CfgNode) -> Iterator[str]:
         yield 'GAT needs nodes of one width: HUMAN_CONTEXT with PAIR_CONTEXT "object", or neither'
     if network.NAME == "EdgeGAT" and network.WIDTH % max(network.NUM_HEADS, 1):
         yield "GRAPH_NETWORK.WIDTH must be a multiple of NUM_HEADS"
+    if len(hoi.VIEW_SIZE) not in (0, 2):
+        yield "MODEL.HOI.VIEW_SIZE must be empty, or a short and a long side"
+    if hoi.VIEW_SIZE and hoi.BOXES.NAME == "FasterRCNN" and not hoi.FREEZE_DETECTOR:
+        yield "a FasterRCNN that trains takes its size from INPUT, so VIEW_SIZE must be empty"
     has_box_head = cfg.MODEL.ROI_BOX_HEAD.NAME or cfg.MODEL.ROI_HEADS.NAME == "HOIRes5ROIHeads"
     if hoi.BOXES.NAME == "FasterRCNN" and not has_box_head:
         yield "FasterRCNN needs the backbone and box head keys of a config like Base-VGG16-RCNN"

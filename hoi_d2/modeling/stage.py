@@ -1,7 +1,7 @@
 """A stage is a box source or a feature source: the two parts of `HOIRCNN` that read pixels."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from detectron2.config import CfgNode
@@ -20,16 +20,29 @@ class Photos:
 
     Attributes:
         images: each (3, H, W) in 0..255, in the config's `INPUT.FORMAT`.
+        originals: the same photos before they were brought to `MODEL.HOI.VIEW_SIZE`.
+        view: brings a picture to that size.
+        people: for a stage that `uses_people`, each photo's (P, 4) boxes in 0..1.
     """
 
     images: Sequence[Tensor]
+    originals: Sequence[Tensor]
     is_bgr: bool
+    view: Callable[[Tensor], Tensor]
     run_backbone: Callable[[Sequence[Tensor]], tuple[ImageList, dict[str, Tensor]]]
     run_detector: Callable[[ImageList, dict[str, Tensor]], list[Instances]]
+    people: Sequence[Tensor] = ()
+
+    def showing(self, originals: Sequence[Tensor]) -> "Photos":
+        """Other pictures, such as crops, for the same stages."""
+        return replace(self, images=list(map(self.view, originals)), originals=originals, people=())
 
     @property
     def rgb(self) -> Sequence[Tensor]:
-        return [image.flip(0) for image in self.images] if self.is_bgr else self.images
+        return [self.as_rgb(image) for image in self.images]
+
+    def as_rgb(self, image: Tensor) -> Tensor:
+        return image.flip(0) if self.is_bgr else image
 
     @cached_property
     def backbone_output(self) -> tuple[ImageList, dict[str, Tensor]]:
@@ -42,11 +55,27 @@ class Stage(nn.Module):
     uses_backbone = False
     """Whether it reads the Detectron2 backbone. Its constructor then gets that one's shapes."""
 
+    uses_people = False
+    """Whether a feature source reads `Photos.people`. Its output then depends on the boxes."""
+
     network: FrozenNetwork | None = None
     """The frozen pretrained network behind it, which may be given a faster runner."""
 
     settings = ""
     """The settings that change its output. They are part of the cache key."""
+
+
+def size_of(image: Tensor) -> tuple[int, int]:
+    """(width, height) of a (3, H, W) image."""
+    return image.shape[2], image.shape[1]
+
+
+def crop(image: Tensor, window: Tensor) -> Tensor:
+    """The part of a (3, H, W) image under a (4,) window in its pixels. It is never empty."""
+    width, height = size_of(image)
+    x1, y1, x2, y2 = window.round().long().tolist()
+    x1, y1 = min(max(x1, 0), width - 1), min(max(y1, 0), height - 1)
+    return image[:, y1 : max(y2, y1 + 1), x1 : max(x2, x1 + 1)]
 
 
 def backbone_settings(cfg: CfgNode) -> str:

@@ -1,14 +1,14 @@
 """Matching the records of a user's box file to the photos of a run."""
 
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path, PurePosixPath
 
 from hoi_d2.data.formats import read_annotations
-from hoi_d2.data.given_boxes import boxes_for_model
 from hoi_d2.data.merge import merge_repeated_boxes
 from hoi_d2.errors import HOIError
 from hoi_d2.predict.inputs import InputFile
-from hoi_d2.structures import HOIRecord, Vocabulary
+from hoi_d2.structures import HOIRecord
 
 
 class BoxFile:
@@ -43,11 +43,11 @@ class BoxFile:
         if annotations.protocol == "hico" and not annotations.has_scores:
             self.records = {name: merge_repeated_boxes(r) for name, r in self.records.items()}
 
-    def check(self, model: Vocabulary) -> None:
+    def check(self, for_model: Callable[[HOIRecord], object]) -> None:
         """Refuse now what the model would refuse in the middle of the run."""
         try:
             for record in self.records.values():
-                boxes_for_model(record, model)
+                for_model(record)
         except HOIError as problem:
             raise HOIError(f"{self._path}: {problem}") from None
 

@@ -64,6 +64,7 @@ class Options:
     overwrite: bool
     device: str
     exact: bool
+    fast: bool | None
     batch_size: int | None
 
     def settings(self) -> dict[str, Any]:
@@ -78,6 +79,7 @@ class Options:
             "--fps": self.fps,
             "--overlay": self.overlay,
             "--exact": self.exact,
+            "--fast": self.fast,
             "hoi_d2 version": hoi_d2.__version__,
         }
 
@@ -120,11 +122,12 @@ class Job:
             options.model,
             device=options.device,
             exact=options.exact,
+            fast=options.fast,
             threshold=options.threshold,
             verbs=options.verbs,
         )
         if self._boxes:
-            self._boxes.check(predictor.vocabulary)
+            self._boxes.check(predictor.usable_boxes)
         # This imports torch, which the checks in the constructor should not wait for.
         from hoi_d2.distributed import all_gather, in_main_process, world_place
 

@@ -38,10 +38,11 @@ class Summary:
         for row in np.flatnonzero(is_interaction(record)).tolist():
             _, verb, target = describe(record, row)
             assert record.scores is not None
-            self._add_finding("interaction", f"{verb} {target}".strip(), record.scores[row])
+            phrase = verb if record.vocabulary.phrases else f"{verb} {target}".strip()
+            self._add_finding("interaction", phrase, record.scores[row])
 
     def add_event(self, event: "Event") -> None:
-        phrase = f"{event.verb} {event.object or ''}".replace("_", " ").strip()
+        phrase = event.phrase or f"{event.verb} {event.object or ''}".replace("_", " ").strip()
         detail = f", {event.start:.1f}-{event.end:.1f} s, person {event.subject_track}"
         self._add_finding("event", phrase, event.score, detail)
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from hoi_d2.data.images import read_photo
-from hoi_d2.modeling.pretrained.frozen import resize
+from hoi_d2.data.preprocessing import resize
 
 
 def sample_photo(size: tuple[int, int]) -> Tensor:

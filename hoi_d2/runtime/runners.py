@@ -39,10 +39,10 @@ def accelerate(model: nn.Module, device: torch.device, exact: bool = False) -> N
     stages = [stage for stage in model.modules() if isinstance(stage, Stage) and not exact]
     runners = []
     for stage in stages:
-        if network := stage.network:
+        if (network := stage.network) and not network.runner:
             # bfloat16 would move a detector's boxes by pixels.
             network.runner = _fastest(network, device, bfloat16=isinstance(stage, FeatureSource))
-            runners.append(network.runner)
+        runners.append(network and network.runner)
     # OpenVINO reads the same limit, and would only be slowed by it.
     if not any(runners):
         limit_kernel_cache()

@@ -183,11 +183,13 @@ class HOIRecord:
             for box, index in zip(self.boxes.tolist(), self.classes.tolist(), strict=True)
         ]
         interactions: list[dict[str, Any]] = []
+        phrases = self.vocabulary.phrases
         columns = self.subjects.tolist(), self.objects.tolist(), self.actions.tolist()
         for subject, row, action in zip(*columns, strict=True):
             verb, role = self.vocabulary.actions[action]
             item = {"subject": subject, "object": None if row == NO_OBJECT else row, "verb": verb}
-            interactions.append(item | {"role": role} if role else item)
+            item |= {"role": role} if role else {}
+            interactions.append(item | {"phrase": phrases[action]} if phrases else item)
         for items, key, values in (
             (instances, "score", self.box_scores),
             (instances, "track", self.tracks),

@@ -45,14 +45,17 @@ class Vocabulary:
         combinations: every (action, object class) that can occur, as indices. The class is
             `NO_OBJECT` where the action can occur without a visible object. In HICO-DET the
             position in this list is the 0-based interaction id.
+        phrases: if the actions stand for typed phrases, each one's text. Verbs may then repeat.
     """
 
     objects: tuple[str, ...]
     actions: tuple[Action, ...]
     combinations: tuple[tuple[int, int], ...]
+    phrases: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        if len(self._object_ids) < len(self.objects) or len(self._action_ids) < len(self.actions):
+        distinct_actions = len(set(self.phrases) or self._action_ids)
+        if len(self._object_ids) < len(self.objects) or distinct_actions != len(self.actions):
             raise HOIError("A vocabulary lists a name twice (case and underscores do not count).")
         if PERSON not in self._object_ids:
             raise HOIError(f"A vocabulary needs the class {PERSON!r}, but has {self.objects}.")
@@ -76,6 +79,7 @@ class Vocabulary:
 
     def to_json(self) -> bytes:
         fields = {name: getattr(self, name) for name in ("objects", "actions", "combinations")}
+        fields |= {"phrases": self.phrases} if self.phrases else {}
         return msgspec.json.encode(fields, enc_hook=int)
 
     @cached_property
@@ -108,7 +112,7 @@ class Vocabulary:
     def ids_in(self, other: "Vocabulary") -> tuple[np.ndarray, np.ndarray]:
         """Where `other` lists each of these objects and each of these actions, or -1."""
         objects = [other._object_ids.get(key, -1) for key in self._object_ids]
-        actions = [other._action_ids.get(key, -1) for key in self._action_ids]
+        actions = [other._action_ids.get(action.key, -1) for action in self.actions]
         return np.array(objects, dtype=np.int64), np.array(actions, dtype=np.int64)
 
     @cached_property

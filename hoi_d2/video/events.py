@@ -16,6 +16,7 @@ class Event:
         object_track, object: None for an action without a visible object.
         start, end: seconds. An event ends when the frame after its last one begins.
         score: the mean over the frames in which it was seen.
+        phrase: as it was typed, if phrases were asked.
     """
 
     file_name: str
@@ -29,6 +30,7 @@ class Event:
     first_frame: int
     last_frame: int
     score: float
+    phrase: str | None = None
 
 
 @dataclass
@@ -109,4 +111,5 @@ def _begin(record: HOIRecord, identity: Identity) -> Event:
         first_frame=record.frame,
         last_frame=record.frame,
         score=0.0,
+        phrase=record.vocabulary.phrases[action] if record.vocabulary.phrases else None,
     )

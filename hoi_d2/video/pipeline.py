@@ -63,7 +63,8 @@ def detect(
     """The model's part: what `track_and_smooth` needs for this threshold or a higher one."""
     items = ((frame, frame.pixels, None) for frame in frames)
     threshold *= _WEAK_SHARE
-    for frame, record in predictor.stream_tagged(items, threshold=threshold, batch_size=batch_size):
+    stream = predictor.for_video().stream_tagged
+    for frame, record in stream(items, threshold=threshold, batch_size=batch_size):
         yield frame, record.replace(frame=frame.number, time=frame.time)
 
 

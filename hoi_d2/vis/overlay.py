@@ -14,7 +14,7 @@ from hoi_d2.vis.wording import describe, is_interaction
 
 # Below this score, most boxes outside any interaction are fragments or duplicates.
 SURE_BOX = 0.7
-_MAX_OTHER_BOXES = 30
+_USUAL_PAIRS, _MAX_OTHER_BOXES = 20, 30
 _LONGEST_JPEG_SIDE = 65_500
 
 
@@ -22,7 +22,7 @@ def draw_overlay(
     image: ImageLike,
     record: HOIRecord,
     *,
-    max_pairs: int = 20,
+    max_pairs: int | None = None,
     max_verbs: int = 3,
     show_no_interaction: bool = False,
 ) -> np.ndarray:
@@ -32,6 +32,7 @@ def draw_overlay(
     Args:
         image: the photo that `record.boxes` refer to, as a path, PIL image or RGB array.
         max_pairs, max_verbs: how many of the best-scoring pairs, and verbs of a pair, to draw.
+            By default, those are 20 pairs and then the best pair of each other person.
             Annotations have no scores, and are drawn in full.
         show_no_interaction: also draw HICO-DET's "no_interaction" pairs.
 
@@ -46,9 +47,12 @@ def draw_overlay(
         record = record.select_interactions(np.argsort(-record.scores, kind="stable"))
 
     pairs: dict[tuple[int, int], list[Row]] = {}
+    shown: set[int] = set()
     for row, pair in enumerate(zip(record.subjects.tolist(), record.objects.tolist(), strict=True)):
-        if pair not in pairs and len(pairs) < max_pairs:
+        has_room = len(pairs) < (_USUAL_PAIRS if max_pairs is None else max_pairs)
+        if pair not in pairs and (has_room or (max_pairs is None and pair[0] not in shown)):
             pairs[pair] = []
+            shown.add(pair[0])
         if pair in pairs and len(pairs[pair]) < max_verbs:
             score = "" if record.scores is None else f"{record.scores[row]:.0%}"
             _, verb, _ = describe(record, row)

@@ -28,8 +28,10 @@ def verb_name(vocabulary: Vocabulary, action: Action) -> str:
 
 
 def describe(record: HOIRecord, row: int) -> tuple[str, str, str]:
-    """One interaction as its subject, verb and object."""
-    verb = verb_name(record.vocabulary, record.vocabulary.actions[record.actions[row]])
+    """One interaction as its subject, verb and object. A typed phrase stands in for the verb."""
+    vocabulary, action = record.vocabulary, record.actions[row]
+    phrases = vocabulary.phrases
+    verb = phrases[action] if phrases else verb_name(vocabulary, vocabulary.actions[action])
     return box_name(record, record.subjects[row]), verb, box_name(record, record.objects[row])
 
 

@@ -19,7 +19,6 @@ from hoi_d2.data.merge import merge_repeated_boxes
 from hoi_d2.data.preprocessing import Preprocessing
 from hoi_d2.data.simulate import DetectorSimulator
 from hoi_d2.data.translate import translate
-from hoi_d2.data.verbs import vocabulary_from_phrases
 from hoi_d2.modeling.pretrained.phrases import phrase
 from hoi_d2.structures import Action, pairwise_iou
 
@@ -128,26 +127,6 @@ def test_data_sets_are_mixed_as_asked_and_the_stream_continues_anywhere(seed, to
     assert [counts[index] for index in range(9, 33)] == pytest.approx([25] * 24, abs=16)
     loader.start = 100
     assert list(islice(loader.keys(), 50)) == keys[400:450]
-
-
-def test_phrases_are_read_as_people_type_them():
-    typed = " Pet a Dog,eat hot_dog,\nsit on the Dining Table, pet dog,,tickle cat"
-    vocabulary = vocabulary_from_phrases(typed, HICO)
-    assert [(str(vocabulary.actions[a]), HICO.objects[o]) for a, o in vocabulary.combinations] == [
-        ("pet", "dog"),
-        ("eat", "hot dog"),
-        ("sit_on", "dining table"),
-        ("tickle", "cat"),
-    ]
-
-
-@pytest.mark.parametrize(
-    ("typed", "message"),
-    [("push cart", "push cart.*bicycle"), ("dog", "no verb"), (" , ", "from 1")],
-)
-def test_bad_phrases_are_refused(typed, message):
-    with pytest.raises(HOIError, match=message):
-        vocabulary_from_phrases(typed, HICO)
 
 
 @pytest.mark.parametrize(

@@ -102,6 +102,20 @@ def test_limits_keep_the_best_scores_and_spare_annotations():
     assert np.array_equal(draw_overlay(PHOTO, labels, **limits), draw_overlay(PHOTO, labels))
 
 
+def test_everybody_in_a_crowd_is_drawn_with_their_best_pair():
+    crowd = scene(
+        boxes=[[8 * n, 20, 8 * n + 6, 90] for n in range(26)],
+        classes=[0] * 25 + [1],
+        box_scores=[0.5] * 26,
+        subjects=range(25),
+        objects=[25] * 25,
+        actions=[0] * 25,
+        scores=np.linspace(0.9, 0.5, 25),
+    )
+    assert np.array_equal(draw_overlay(PHOTO, crowd), draw_overlay(PHOTO, crowd, max_pairs=25))
+    assert not np.array_equal(draw_overlay(PHOTO, crowd), draw_overlay(PHOTO, crowd, max_pairs=20))
+
+
 @given(
     size=st.tuples(st.integers(1, 200), st.integers(1, 200)),
     corners=st.lists(st.floats(-1e30, 1e30) | st.floats(0, 200), min_size=12, max_size=12),

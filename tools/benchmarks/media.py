@@ -71,7 +71,7 @@ def _video_throughput(paths: list[Path], scratch: Path) -> Iterator[Row]:
         Image.fromarray(frame.pixels).save(stills / f"{frame.number}.jpg", quality=90)
 
     def elapsed(path: Path) -> float:
-        return run_command("predict", path, "--overwrite", "--output", scratch / "out")[0]
+        return run_command("predict", path, "--fast", "--overwrite", "--output", scratch / "out")[0]
 
     # The time for a single picture is the start-up, which is longer for video.
     first_frame = _write_clip(scratch / "first.mp4", paths, 1)

@@ -53,7 +53,10 @@ def run(data: Path) -> Iterator[Row]:
         single = sorted(command(photos[0])[0] for _ in range(3))[1]
         plain, peak = command(folder, "--no-overlay")
         drawn, _ = command(folder)
-        exact = [command(folder, "--exact")[0], command(photos[0], "--exact")[0]]
+        fast, exact = (
+            (command(folder, *options)[0] - command(photos[0], *options)[0]) / (PHOTOS - 1)
+            for options in (["--fast"], ["--fast", "--exact"])
+        )
     # The baseline's time wanders with the cost of fresh memory, so its better turn counts.
     baseline = min(baseline, baseline_seconds(sample, predictor.model.device))
     yield row("Baseline: stock DETR-R50 alone", 1000 * baseline, "ms/photo")
@@ -63,8 +66,9 @@ def run(data: Path) -> Iterator[Row]:
     yield row(
         "Time that overlays add", 100 * ((drawn - single) / (plain - single) - 1), "%", "< 35"
     )
-    exact_per_photo = (exact[0] - exact[1]) / (PHOTOS - 1)
-    yield row("With `--exact`, against the baseline", baseline / exact_per_photo, "x")
+    yield row("With `--fast`, against the baseline", baseline / fast, "x", "25")
+    yield row("The default's time against `--fast`", per_photo / fast, "x", "< 2.5")
+    yield row("With `--fast --exact`, against the baseline", baseline / exact, "x")
     yield row("Peak memory of `predict`", peak, "GB", "< 2.5")
     yield row("`predict` on one photo, whole command", single, "s", "< 5")
     yield row("`hoi-d2 --help`", seconds(partial(run_command, "--help"), 5), "s", "< 0.3")
@@ -88,8 +92,8 @@ def _head(predictor: HOIPredictor, photo: Path) -> Iterator[Row]:
         boxes=np.concatenate([corners, corners + random.uniform(20, 180, (30, 2))], axis=1),
         classes=np.array([predictor.vocabulary.person] * 15 + list(range(1, 16))),
     )
-    sample = {"image": predictor.preprocessing(read_photo(photo)), "boxes": crowd}
-    predictor.model.run_stages([sample])
-    inputs = [sample | {"width": 640, "height": 480}]
+    image = predictor.preprocessing(read_photo(photo))
+    inputs = [{"image": image, "boxes": crowd, "width": 640, "height": 480}]
+    predictor.model.run_stages(inputs)
     elapsed = seconds(lambda: predictor.model(inputs), 21)
     yield row("The head on 15 people and 15 objects", 1000 * elapsed, "ms", "< 40")

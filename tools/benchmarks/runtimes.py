@@ -13,8 +13,9 @@ from torch import Tensor
 
 from benchmarks.measuring import Row, photos_of, row, seconds
 from hoi_d2.data.images import read_photo
+from hoi_d2.data.preprocessing import resize
 from hoi_d2.inference.predictor import HOIPredictor
-from hoi_d2.modeling.pretrained.frozen import FrozenNetwork, resize
+from hoi_d2.modeling.pretrained.frozen import FrozenNetwork
 from hoi_d2.runtime.openvino_runner import OpenVINORunner
 
 # One size for all photos, which favours the runtimes that compile for a fixed shape.
@@ -26,7 +27,7 @@ Runner = Callable[[Tensor], object]
 def run(data: Path) -> Iterator[Row]:
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
-    predictor = HOIPredictor.from_pretrained("hico", device="cpu", exact=True)
+    predictor = HOIPredictor.from_pretrained("hico", device="cpu", exact=True, fast=True)
     photos = [resize(predictor.preprocessing(read_photo(p)), SIZE) for p in photos_of(data, PHOTOS)]
     for title, stage in zip(("DETR-R50", "SigLIP 2"), predictor.model.stages.values(), strict=True):
         assert stage.network is not None

@@ -12,6 +12,8 @@ MODEL:
     FREEZE_DETECTOR: False
     NEW_PARTS: [backbone, proposal_generator, roi_heads.box_head, roi_heads.box_predictor,
       roi_heads.graph_network]
+    VIEW_SIZE: []
+    FAST: True
     BOXES: {NAME: FasterRCNN, APPEND_GROUND_TRUTH: True}
     SCORER: {BOX_SCORE_POWER: 1.0}
 INPUT:

@@ -101,6 +101,11 @@ class Detections:
             self.sizes,
         )
 
+    def present_first(self) -> Tensor:
+        """The (B, K') positions of each image's present rows, padded with absent ones."""
+        rows = (~self.present).long().argsort(dim=1, stable=True)
+        return rows[:, : max(int(self.present.sum(dim=1).max()), 1)]
+
     def reordered(self, columns: Tensor) -> "Detections":
         """Each image's rows at the (B, K') positions."""
         return Detections(
@@ -145,7 +150,8 @@ class BoxSelector:
         if self.voting:
             voters = ((overlaps > VOTING_IOU) & table.present[:, None]) | (rank[:, None] == rank)
             weights = voters * (table.scores**VOTING_POWER + 1e-12)[:, None]
-            votes = (weights[..., None] * table.boxes[:, None]).sum(dim=2)
+            # A matrix product could be rounded to bfloat16, and one sum would need (B, K, K, 4).
+            votes = torch.stack([(weights * x[:, None]).sum(2) for x in table.boxes.unbind(2)], 2)
             limits = torch.cat([table.sizes, table.sizes], dim=1)[:, None]
             # Rounding can push a mean just outside the photo.
             table.boxes = (votes / weights.sum(dim=2, keepdim=True)).minimum(limits)

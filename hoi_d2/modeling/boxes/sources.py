@@ -38,7 +38,7 @@ class BoxSource(Stage):
 
     def __init__(self, labels: Sequence[str], vocabulary: Vocabulary) -> None:
         super().__init__()
-        classes = []
+        self.labels, classes = list(labels), []
         for label in labels:
             found = vocabulary.find_object(label)
             found = vocabulary.find_object(_SYNONYMS.get(label, "")) if found is None else found
@@ -49,6 +49,11 @@ class BoxSource(Stage):
             name for index, name in enumerate(vocabulary.objects) if index not in classes
         ]
         self.register_buffer("label_classes", torch.tensor(classes), persistent=False)
+
+    @property
+    def detector(self) -> "BoxSource":
+        """The source within all wrappers."""
+        return self
 
     def unfindable(self, records: Sequence[HOIRecord]) -> list[str]:
         """The objects that the records' interactions have, and this source has no class for."""

@@ -9,6 +9,7 @@ from torch.nn import functional as F
 from hoi_d2.modeling.boxes.detections import Detections
 from hoi_d2.modeling.graph import Graph
 from hoi_d2.modeling.head.feature_maps import FeatureMaps
+from hoi_d2.modeling.scenes import Scenes
 from hoi_d2.structures import NO_OBJECT, Attention, HOIRecord, Vocabulary
 
 BOX_COLUMNS = "boxes", "classes", "box_scores"
@@ -23,10 +24,14 @@ class ScoredGraph:
         attention, human_maps: as in `GraphState`.
     """
 
-    graph: Graph
+    scenes: Scenes
     scores: Tensor
     attention: Tensor | None
     human_maps: Tensor | None
+
+    @property
+    def graph(self) -> Graph:
+        return self.scenes.on_photos
 
 
 def decode(table: Detections, scored: ScoredGraph) -> tuple[list[Tensor], list[Tensor]]:
@@ -76,6 +81,7 @@ def _attention(scored: ScoredGraph, maps: FeatureMaps | None, image: int, count:
     table = np.zeros((count, count))
     if scored.attention is not None:
         edges = (graph.pair_humans.image == image) & (graph.pair_objects.classes != NO_OBJECT)
+        edges &= scored.scenes.owned[:, 0]
         rows = _array(graph.pair_humans.row[edges]), _array(graph.pair_objects.row[edges])
         table[rows] = _array(scored.attention[edges].float())
     if scored.human_maps is None or maps is None:

@@ -70,7 +70,7 @@ class EdgeClassifier(nn.Module):
     @classmethod
     def from_config(cls, cfg: CfgNode, vocabulary: Vocabulary, inputs: Widths) -> dict[str, Any]:
         settings, features = cfg.MODEL.HOI.SCORER, cfg.MODEL.HOI.FEATURES
-        phrases = settings.PHRASES and features.NAME == "PretrainedFeatures"
+        phrases = settings.PHRASES and features.NAME in ("PretrainedFeatures", "CloseFeatures")
         phrases = phrases and is_siglip(features.SOURCE)
         return {
             "vocabulary": vocabulary,

@@ -101,7 +101,7 @@ class EdgeFocal(nn.Module):
         if scores.interactiveness is not None:
             interacts = (labels.actions * self.is_real).amax(dim=1, keepdim=True)
             # A data set that lacks some verbs cannot show that a pair does nothing.
-            settled = labels.annotated.all(dim=1, keepdim=True)
+            settled = (labels.annotated | ~self.is_real).all(dim=1, keepdim=True)
             log_probabilities = F.logsigmoid(scores.interactiveness)[:, None] + prior
             losses["loss_interactiveness"] = self._focal(log_probabilities, interacts, settled)
         return losses

@@ -38,19 +38,31 @@ class RegionEmbedder(nn.Module):
 
     def forward(self, nodes: Nodes, maps: FeatureMaps) -> Tensor:
         """(N, C) unit vectors for the nodes' boxes."""
+        coverage = maps.box_weights(nodes, nodes.boxes, COVERAGE_RESOLUTION)
+        logits = self._logits(maps.tokens)[nodes.image] + coverage.clamp(min=1e-12).log()[:, None]
+        return self._embed(multiply_per_image(logits.softmax(dim=2), nodes, maps.tokens))
+
+    def whole(self, tokens: Tensor) -> Tensor:
+        """SigLIP's own (B, C) unit vectors for the (B, cells, C) tokens of whole pictures."""
+        return self._embed(self._logits(tokens).softmax(dim=2) @ tokens)
+
+    def _projection(self, part: int) -> tuple[Tensor, Tensor]:
+        """The weight and bias of each head's queries (0), keys (1) or values (2)."""
         per_head = 3, self.num_heads, -1
-        queries, keys, values = self.get_buffer("attention_in_proj_weight").view(
-            *per_head, self.width
-        )
-        query_bias, _, value_bias = self.get_buffer("attention_in_proj_bias").view(per_head)
+        weights = self.get_buffer("attention_in_proj_weight").view(*per_head, self.width)
+        return weights[part], self.get_buffer("attention_in_proj_bias").view(per_head)[part]
+
+    def _logits(self, tokens: Tensor) -> Tensor:
+        """(B, heads, cells)"""
+        (queries, query_bias), (keys, _) = self._projection(0), self._projection(1)
         # The query is one fixed vector, so each head scores cells with a fixed linear map.
         query = queries @ self.get_buffer("probe").flatten() + query_bias
         scorers = (query[:, :, None] * keys).sum(dim=1) / (self.width / self.num_heads) ** 0.5
-        logits = (maps.tokens @ scorers.T).transpose(1, 2)[nodes.image]
-        coverage = maps.box_weights(nodes, nodes.boxes, COVERAGE_RESOLUTION)
-        attention = (logits.float() + coverage.clamp(min=1e-12).log()[:, None]).softmax(dim=2)
+        return (tokens @ scorers.T).transpose(1, 2).float()
 
-        pooled = multiply_per_image(attention, nodes, maps.tokens)
+    def _embed(self, pooled: Tensor) -> Tensor:
+        """From the (N, heads, C) tokens that each head pooled."""
+        values, value_bias = self._projection(2)
         pooled = (pooled.transpose(0, 1) @ values.transpose(1, 2)).transpose(0, 1) + value_bias
         pooled = self._linear("attention_out_proj", pooled.flatten(1))
         scale, shift = self.get_buffer("layernorm_weight"), self.get_buffer("layernorm_bias")

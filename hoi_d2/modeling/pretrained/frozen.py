@@ -8,8 +8,8 @@ from typing import Protocol
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
+from hoi_d2.data.preprocessing import resize
 from hoi_d2.files import file_digest
 from hoi_d2.modeling.pretrained.hub import fetch, fetch_json, weights_digest
 from hoi_d2.streams import group_by
@@ -30,13 +30,6 @@ class Once[Loaded]:
 
     def __reduce__(self) -> tuple[type, tuple[object]]:
         return Once, (self._load,)
-
-
-def resize(image: Tensor, size: tuple[int, int]) -> Tensor:
-    """Stretch a (3, H, W) image to (height, width), with antialiasing."""
-    # Only the CPU has this kernel for bytes.
-    image = image if image.device.type == "cpu" else image.float()
-    return F.interpolate(image[None], size, mode="bilinear", antialias=True)[0]
 
 
 class Runner(Protocol):

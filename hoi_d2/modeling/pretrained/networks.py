@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from hoi_d2.errors import HOIError
 from hoi_d2.modeling.pretrained.hub import WEIGHTS_FILE, fetch, fetch_json, load_transformers
@@ -51,8 +52,34 @@ class DetectorNetwork(nn.Module):
         # DETR has one more class, for "nothing". Its successors score each class on its own.
         has_background = logits.shape[-1] > self.num_labels
         probabilities = logits.softmax(-1)[..., :-1] if has_background else logits.sigmoid()
-        centres, sides = outputs.pred_boxes.float().chunk(2, dim=-1)
-        return probabilities, torch.cat([centres - sides / 2, centres + sides / 2], dim=-1)
+        return probabilities, _corners(outputs.pred_boxes)
+
+
+class OwlNetwork(nn.Module):
+    """
+    OWL-ViT's image side, which does not depend on any text. Gives (B, Q, C + 1) linear classifiers
+    and their (B, Q, 4) boxes in 0..1. A classifier maps a name's unit vector, followed by a one,
+    to the logit that its box shows such a thing.
+    """
+
+    def __init__(self, repo: str) -> None:
+        super().__init__()
+        self.normalize = Normalize.for_transformers(repo)
+        self.model: Any = load_transformers("OwlViTForObjectDetection", repo)
+        del self.model.owlvit.text_model
+
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        grid, _ = self.model.image_embedder(self.normalize(images))
+        cells, head = grid.flatten(1, 2), self.model.class_head
+        classifiers = [F.normalize(head.dense0(cells).float(), dim=-1), head.logit_shift(cells)]
+        scale = F.elu(head.logit_scale(cells)) + 1
+        boxes = self.model.box_predictor(cells, grid)
+        return torch.cat(classifiers, dim=-1) * scale, _corners(boxes)
+
+
+def _corners(boxes: Tensor) -> Tensor:
+    centres, sides = boxes.float().chunk(2, dim=-1)
+    return torch.cat([centres - sides / 2, centres + sides / 2], dim=-1)
 
 
 class VisionTransformerNetwork(nn.Module):

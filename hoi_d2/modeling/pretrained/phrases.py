@@ -1,35 +1,24 @@
-"""Combinations of verb and object as English phrases, and their SigLIP text embeddings."""
+"""Combinations of verb and object as English phrases, and the embeddings of texts."""
 
 import logging
-import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import batched
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from hoi_d2.data.cache import TensorCache
+from hoi_d2.data.english import gerund
 from hoi_d2.data.translate import spoken_verb
 from hoi_d2.modeling.pretrained.hub import fetch_folder, load_transformers, weights_digest
+from hoi_d2.modeling.pretrained.networks import is_siglip
 from hoi_d2.structures import NO_INTERACTION, Action, Vocabulary, name_key
 
 logger = logging.getLogger(__name__)
 
 PHRASES_PER_BATCH = 32
-
-
-def gerund(verb: str) -> str:
-    """The -ing form of a regular English verb."""
-    if verb.endswith("ing") and re.search("[aeiouy]", verb[:-3]):
-        return verb
-    if verb.endswith("ie"):
-        return f"{verb[:-2]}ying"
-    if re.search("[^eoy]e$", verb) and len(verb) > 2:
-        return f"{verb[:-1]}ing"
-    if re.fullmatch("[^aeiou]*[aeiou][^aeiouwxy]", verb):
-        return f"{verb}{verb[-1]}ing"
-    return f"{verb}ing"
 
 
 def phrase(action: Action, object_name: str | None) -> str:
@@ -44,27 +33,41 @@ def phrase(action: Action, object_name: str | None) -> str:
     return " ".join(["a photo of a person", *words])
 
 
+def _text_tower(repo: str) -> Callable[[list[str]], Tensor]:
+    """The text side of a SigLIP or an OWL-ViT."""
+    from transformers import AutoTokenizer
+
+    project: Any
+    if is_siglip(repo):
+        tower: Any = load_transformers("SiglipTextModel", repo)
+        project, files = nn.Identity(), ["tokenizer.json"]
+    else:
+        model: Any = load_transformers("OwlViTModel", repo)
+        tower, project = model.text_model, model.text_projection
+        files = ["vocab.json", "merges.txt", "special_tokens_map.json"]
+    folder = fetch_folder(repo, "tokenizer_config.json", *files)
+    tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+    # SigLIP was trained on padded text, and reads its answer from the last position.
+    padding = {"padding": "max_length", "max_length": tower.config.max_position_embeddings}
+
+    def embed(texts: list[str]) -> Tensor:
+        tokens = tokenizer(texts, **padding, truncation=True, return_tensors="pt")
+        return project(tower(input_ids=tokens["input_ids"]).pooler_output)
+
+    return embed
+
+
 def embed_texts(repo: str, texts: Sequence[str]) -> Tensor:
     """(len(texts), C) unit vectors. Each is stored, so the text tower loads only for new texts."""
     cache = TensorCache("phrases", weights_digest(repo))
     known = {text: entry["vector"] for text in texts if (entry := cache.get(text))}
     if missing := [text for text in dict.fromkeys(texts) if text not in known]:
-        from transformers import AutoTokenizer
-
         logger.info("Embedding %d phrases with %s", len(missing), repo)
         # Loading draws random numbers, and a run must not depend on what was stored already.
         with torch.random.fork_rng(devices=[]):
-            tower = load_transformers("SiglipTextModel", repo)
-        tokenizer = AutoTokenizer.from_pretrained(
-            fetch_folder(repo, "tokenizer.json", "tokenizer_config.json"), trust_remote_code=False
-        )
-        length = tower.config.max_position_embeddings  # type: ignore[union-attr]
+            embed = _text_tower(repo)
         for batch in map(list, batched(missing, PHRASES_PER_BATCH, strict=False)):
-            # SigLIP was trained on padded text, and reads its answer from the last position.
-            tokens = tokenizer(
-                batch, padding="max_length", max_length=length, truncation=True, return_tensors="pt"
-            )
-            vectors = F.normalize(tower(input_ids=tokens["input_ids"]).pooler_output, dim=1)
+            vectors = F.normalize(embed(batch), dim=1)
             for text, vector in zip(batch, vectors, strict=True):
                 known[text] = vector
                 cache.store(text, {"vector": vector})

@@ -1,0 +1,95 @@
+"""
+Dividing a large scene into windows that each look like an ordinary photo. Boxes and windows are
+(N, 4) x1, y1, x2, y2 in the photo's pixels, and a size is (width, height).
+"""
+
+import math
+
+import torch
+from torch import Tensor
+
+from hoi_d2.modeling.geometry import covered_share, grown
+
+LIKELY_PERSON = 0.4  # the least score of the people who are looked at closely
+ASPECT = 4 / 3
+MAX_ASPECT = 2.2  # A longer picture shrinks too much when it is seen whole.
+DETAILED_SIDE = 900  # A shorter side of this many pixels has detail that one look would lose.
+CROWD = 35  # DETR has 100 boxes for everything, and runs short when it finds this many people.
+WINDOW_PEOPLE = 20
+WINDOW_SIDE, LEAST_SIDE = 480, 160
+TILE_SHARE = 0.6
+# A window is this many times as tall as its main person, and as the least that it still shows well.
+MAIN_RATIO, LEAST_RATIO = 2.0, 8.0
+REACH = 0.2  # What a person handles lies within this share of their size.
+
+
+def whole(size: tuple[int, int]) -> Tensor:
+    return torch.tensor([[0.0, 0.0, *size]])
+
+
+def _sizes(people: Tensor) -> Tensor:
+    return (people[..., 2:] - people[..., :2]).amax(dim=-1).clamp(min=1)
+
+
+def is_elongated(size: tuple[int, int]) -> bool:
+    return max(size) > MAX_ASPECT * max(min(size), WINDOW_SIDE * 0.75)
+
+
+def is_crowded(people: Tensor, size: tuple[int, int]) -> bool:
+    return len(people) >= CROWD and min(size) * TILE_SHARE >= LEAST_SIDE
+
+
+def is_large_scene(people: Tensor, size: tuple[int, int]) -> bool:
+    """Whether one look is too coarse. A photo that one person fills is about that person."""
+    if is_elongated(size) or is_crowded(people, size):
+        return True
+    shares = _sizes(people) / min(size)
+    return min(size) >= DETAILED_SIDE and bool((shares < 0.5).all() and (shares < 0.25).any())
+
+
+def tiles(size: tuple[int, int]) -> Tensor:
+    """A grid whose tiles overlap by at least a quarter."""
+    height = min(size) * (1 if is_elongated(size) and min(size) < DETAILED_SIDE else TILE_SHARE)
+    height = max(height, min(WINDOW_SIDE, max(size) / MAX_ASPECT) * is_elongated(size))
+    sides = torch.tensor([height * ASPECT, height]).minimum(torch.tensor(size))
+    starts = [
+        torch.linspace(0, length - side, 1 + math.ceil((length - side) / (0.75 * side)))
+        for length, side in zip(size, sides.tolist(), strict=True)
+    ]
+    corners = torch.cartesian_prod(*starts)
+    return torch.cat([corners, corners + sides], dim=1).round()
+
+
+def plan_windows(people: Tensor, size: tuple[int, int]) -> Tensor:
+    """Windows that show each person with what is in reach. The largest people choose first."""
+    limits, sizes = torch.tensor(size), _sizes(people)
+    reaches = grown(people, REACH).clamp(min=0).minimum(limits.repeat(2))
+    windows, waiting = [], torch.ones(len(people), dtype=torch.bool)
+    for row in sizes.argsort(descending=True).tolist():
+        if not waiting[row]:
+            continue
+        least = max(MAIN_RATIO * sizes[row].item(), LEAST_SIDE)
+        height = max(least, WINDOW_SIDE)
+        while True:
+            window = _centred(people[row], height, limits)
+            inside = covered_share(reaches, window) > 0.95
+            if inside.sum() <= WINDOW_PEOPLE or height == least:
+                break
+            height = max(least, height * TILE_SHARE)
+        windows.append(window)
+        waiting &= ~(inside & (height <= (LEAST_RATIO * sizes).clamp(min=WINDOW_SIDE)))
+    return torch.stack(windows) if windows else whole(size)
+
+
+def _centred(box: Tensor, height: float, limits: Tensor) -> Tensor:
+    sides = torch.tensor([height * ASPECT, height]).minimum(limits)
+    corner = ((box[:2] + box[2:] - sides) / 2).clamp(min=0).minimum(limits - sides)
+    return torch.cat([corner, corner + sides]).round()
+
+
+def misfit(people: Tensor, windows: Tensor) -> Tensor:
+    """How badly each window frames each person, for (..., 4) boxes that broadcast."""
+    cut_off = 1 - covered_share(people, windows)
+    out_of_reach = 1 - covered_share(grown(people, REACH), windows)
+    zoom = (_sizes(windows) / (ASPECT * MAIN_RATIO * _sizes(people))).log().abs()
+    return 20 * cut_off + 4 * out_of_reach + zoom

@@ -1,0 +1,1 @@
+"""Scoring any phrase, on top of a trained model."""
