@@ -43,9 +43,9 @@ WITHHELD = "carry obj", "lay instr", "catch obj", "cut obj", "drink instr", "jum
 
 
 def train_edge(folder: Path, *options: Any) -> Any:
-    """The shipped vcoco model's recipe, without its first step on HICO-DET."""
-    train("shipped/vcoco_boxes.yaml", folder / "boxes", None, *options, "DATASETS.TEST", [])
-    return train("shipped/vcoco.yaml", folder / "photos", folder / "boxes", *options)
+    """A recipe that is small enough to repeat: one pass, V-COCO's boxes, then its listed photos."""
+    train("ablations/edge/boxes.yaml", folder / "boxes", None, *options, "DATASETS.TEST", [])
+    return train("ablations/edge/photos.yaml", folder / "photos", folder / "boxes", *options)
 
 
 def pair_map(variant: str, folder: Path, seed: int) -> float:
@@ -56,7 +56,7 @@ def pair_map(variant: str, folder: Path, seed: int) -> float:
     elif variant == "edge_no_boxes":
         # From random weights it needs the paper's batch, rate and number of epochs.
         options += ["SOLVER.IMS_PER_BATCH", 10, "SOLVER.BASE_LR", 0.001, "SOLVER.EPOCHS", 24]
-        trainer = train("shipped/vcoco.yaml", folder, None, *options, *photos_only)
+        trainer = train("ablations/edge/photos.yaml", folder, None, *options, *photos_only)
     else:
         for key in READINGS.get(variant, []):
             options += [f"MODEL.HOI.{key}", False]
@@ -79,7 +79,7 @@ def without_learning(record: HOIRecord) -> HOIRecord:
 def on_the_papers_boxes(model: Path | str, photos: Path, *options: Any) -> list[HOIRecord]:
     """A trained model's predictions on the test photos, with the boxes of the paper's rows."""
     cfg, paper = model_config(model), load_config(CONFIGS / "vcoco_gat_frozen.yaml")
-    cfg.MODEL.HOI.BOXES = paper.MODEL.HOI.BOXES
+    cfg.MODEL.HOI.BOXES, cfg.MODEL.HOI.FAST = paper.MODEL.HOI.BOXES, True
     cfg.merge_from_list(list(options))
     files = (photos / record.file_name for record in get_annotations("test").records)
     return list(HOIPredictor(cfg).stream(files, threshold=0))

@@ -1,4 +1,4 @@
-"""The shipped models on real photos. These tests download the two frozen networks."""
+"""The shipped models on real photos. These tests download the three frozen networks."""
 
 import json
 import runpy
@@ -63,6 +63,16 @@ def test_a_phrase_that_was_never_trained_finds_its_pair(hico):
     assert top(found) == ("sport", "tie")
 
 
+def test_free_phrases_tell_what_the_portrait_shows_from_what_it_does_not(hico):
+    true, false = ["wearing a hat", "Wears a tie"], ["playing the guitar", "running", "blorf tie"]
+    line = hico.with_verbs(true + false)(PORTRAIT).to_dict()
+    found = {item["phrase"]: item["object"] for item in line["interactions"]}
+    assert set(found) == set(true)
+    hat, tie = (line["instances"][found[phrase]] for phrase in true)
+    assert (hat["label"], tie["label"]) == ("hat", "tie")
+    assert hat["box"][3] < line["height"] / 2 < tie["box"][3]
+
+
 @pytest.fixture(scope="module")
 def scorer(real_data):
     path = real_data.parent / "tools/score_vcoco_mini.py"
@@ -85,12 +95,15 @@ def test_our_pair_map_agrees_with_the_independent_scorer(real_data, scorer, tmp_
     assert theirs > 40
 
 
-@pytest.mark.parametrize(("name", "expected"), [("vcoco", 54.8), ("hico", 52.2)])
-def test_each_model_has_its_documented_accuracy(name, expected, real_data, scorer):
+@pytest.mark.parametrize(
+    ("name", "fast", "expected", "precision"),
+    [("vcoco", False, 57.7, 0.70), ("hico", True, 50.6, 0.62)],
+)
+def test_each_model_has_its_documented_accuracy(name, fast, expected, precision, real_data, scorer):
     content = json.loads((real_data / "vcoco-mini/dev.json").read_bytes())
     photos = [real_data / "vcoco-mini/images" / e["file_name"] for e in content["annotations"]]
-    records = HOIPredictor.from_pretrained(name, threshold=0).stream(photos)
+    records = HOIPredictor.from_pretrained(name, threshold=0, fast=fast).stream(photos)
     scores = scorer.score(content, [record.to_dict() for record in records])
     # Int8 rounds differently on each kind of processor.
     assert scores["pair_map"] == pytest.approx(expected, abs=1.2)
-    assert scores["precision_at_0.5"] == pytest.approx(0.7, abs=0.04)
+    assert scores["precision_at_0.5"] == pytest.approx(precision, abs=0.04)

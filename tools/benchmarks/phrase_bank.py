@@ -108,7 +108,8 @@ def gather(
         maps.crops = None
         far = scorer.examine(maps, scored, open_scores)
         evidence = [torch.stack(torch.broadcast_tensors(*f.evidence), dim=2) for f in (far, close)]
-        people, in_photo = [], {meanings[text] for _, text in truths}
+        people: list[tuple[Tensor, ...]] = []
+        in_photo = {meanings[text] for _, text in truths}
         for row, instance in enumerate(line["instances"]):
             fits = box_iou(humans.boxes, humans.boxes.new_tensor(instance["box"])) >= MATCH_IOU
             fits &= scored.scenes.owners
@@ -144,7 +145,8 @@ def fit_weights(examples: Examples) -> Tensor:
     is_false |= (is_class | is_nonsense) & ~is_true
     positive = is_true / is_true.sum(dim=0).clamp(min=1).sqrt()
     weights = []
-    for evidence, rows in zip(examples.evidence, (slice(None), examples.has_crop), strict=True):
+    everybody = torch.ones_like(examples.has_crop)
+    for evidence, rows in zip(examples.evidence, (everybody, examples.has_crop), strict=True):
         shares = positive[rows].clone()
         for count, kind in ((NEAR_MISSES, examples.is_near), (OTHER_MISSES, ~examples.is_near)):
             misses = (is_false & kind)[rows]

@@ -18,7 +18,7 @@ from hoi_d2.structures.boxes import pairwise_iou
 SURE, MATCH_IOU = 0.5, 0.5
 # Columns, rows and the size of a cell.
 LAYOUTS = {"3x3 4K mosaic": (3, 3, (1280, 720)), "6x1 panorama": (6, 1, (640, 480))}
-PHOTOS, PAIRS = 54, 40
+PHOTOS, PAIRS = 36, 40
 
 
 def collage(

@@ -19,7 +19,7 @@ WINDOW_PEOPLE = 20
 WINDOW_SIDE, LEAST_SIDE = 480, 160
 TILE_SHARE = 0.6
 # A window is this many times as tall as its main person, and as the least that it still shows well.
-MAIN_RATIO, LEAST_RATIO = 2.0, 8.0
+MAIN_RATIO, LEAST_RATIO = 1.4, 3.2
 REACH = 0.2  # What a person handles lies within this share of their size.
 
 
@@ -43,7 +43,7 @@ def is_large_scene(people: Tensor, size: tuple[int, int]) -> bool:
     """Whether one look is too coarse. A photo that one person fills is about that person."""
     if is_elongated(size) or is_crowded(people, size):
         return True
-    shares = _sizes(people) / min(size)
+    shares = ((people[:, 2:] - people[:, :2]) / torch.tensor(size)).amax(dim=1)
     return min(size) >= DETAILED_SIDE and bool((shares < 0.5).all() and (shares < 0.25).any())
 
 

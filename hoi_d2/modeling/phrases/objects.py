@@ -41,9 +41,7 @@ class OpenDetector(Stage):
         queries = F.pad(F.normalize(queries.mean(dim=0)), (0, 1), value=1.0)
         self.register_buffer("queries", queries, persistent=False)
 
-    def forward(  # type: ignore[override]
-        self, photos: Photos, maps: FeatureMaps, humans: Nodes
-    ) -> tuple[Tensor, Tensor]:
+    def forward(self, photos: Photos, maps: FeatureMaps, humans: Nodes) -> tuple[Tensor, Tensor]:
         """
         For one photo, and people in the pixels of their windows. Gives the (H, names) score of
         each person's best box, and those (H, names, 4) boxes in the same pixels.

@@ -65,8 +65,9 @@ class OwlNetwork(nn.Module):
     def __init__(self, repo: str) -> None:
         super().__init__()
         self.normalize = Normalize.for_transformers(repo)
-        self.model: Any = load_transformers("OwlViTForObjectDetection", repo)
-        del self.model.owlvit.text_model
+        model: Any = load_transformers("OwlViTForObjectDetection", repo)
+        del model.owlvit.text_model
+        self.model: Any = model
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         grid, _ = self.model.image_embedder(self.normalize(images))
