@@ -28,7 +28,7 @@ _EXACT = click.option("--exact", is_flag=True, help="Run plain float32 PyTorch, 
 _FAST = click.option(
     "--fast/--no-fast",
     default=None,
-    help="Look at each picture once: twice as quick, and finds less.  [default: for video]",
+    help="Look at each picture once: quicker, and finds less.  [default: for video]",
 )
 
 

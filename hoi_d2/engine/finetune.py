@@ -32,6 +32,7 @@ class FineTuning:
     Attributes:
         model: what to start from, as for `HOIPredictor.from_pretrained`.
         detector: None for that model's; "given", "train", or a transformers detector.
+        fast: train a model that always makes one pass. None does as the starting model does.
         epochs: None for the recipe's own number.
     """
 
@@ -44,6 +45,7 @@ class FineTuning:
     epochs: int | None = None
     device: str = "auto"
     exact: bool = False
+    fast: bool | None = None
     seed: int = 0
 
     def run(self, *, resume: bool = False, overwrite: bool = False) -> Evaluation:
@@ -77,6 +79,7 @@ class FineTuning:
     def _config(self, num_photos: int) -> CfgNode:
         cfg = model_config(self.model)
         use_wrapper(cfg)
+        cfg.MODEL.HOI.FAST |= bool(self.fast)
         recipes = ["finetune"] + ["train_detector"] * (self.detector == "train")
         if self.detector == "train" and cfg.MODEL.HOI.VIEW_SIZE:
             short, long = cfg.MODEL.HOI.VIEW_SIZE

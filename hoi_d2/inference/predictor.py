@@ -66,8 +66,8 @@ class HOIPredictor:
         Args:
             name: "hico", "vcoco", the output folder of a training run, or a hub repository.
             exact: run plain float32 PyTorch in place of the fast runtime.
-            fast: look at each picture once, which takes under half the time and finds less. None
-                does so for video only.
+            fast: look at each picture once, which is quicker and finds less. None does so for
+                video only.
             verbs: see `with_verbs`.
         """
         cfg = model_config(name)
