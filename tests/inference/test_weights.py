@@ -130,7 +130,7 @@ def test_a_broken_config_is_named(text, tmp_path):
 def test_every_config_loads_with_a_backbone_and_a_schedule_that_exist(path):
     cfg = load_config(path)
     assert cfg.SOLVER.LR_SCHEDULER_NAME in ("WarmupMultiStepLR", "WarmupCosineLR")
-    frozen = cfg.MODEL.HOI.FEATURES.NAME == "PretrainedFeatures"
+    frozen = cfg.MODEL.HOI.FEATURES.NAME in ("PretrainedFeatures", "CloseFeatures")
     backbone = "build_resnet_fpn_backbone" if "FPN" in path.stem else "build_vgg16_backbone"
     assert frozen or backbone == cfg.MODEL.BACKBONE.NAME
 

@@ -18,6 +18,9 @@ class Scripted:
     def __init__(self, records):
         self.records = records
 
+    def for_video(self):
+        return self
+
     def stream_tagged(self, items, *, threshold, batch_size):
         for (tag, *_), record in zip(items, self.records, strict=True):
             yield tag, record.above(threshold)
