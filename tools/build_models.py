@@ -69,8 +69,8 @@ def write_ranges(args: argparse.Namespace) -> None:
         save_file({key: rows.half() for key, rows in ranges.items()}, ranges_path(network.repo))
 
 
-def train_twin(name: str, args: argparse.Namespace, *options: Any) -> HOITrainer:
-    """The model again, without a third of its first data set, which is the twin's test set."""
+def train_twin(name: str, args: argparse.Namespace) -> HOITrainer:
+    """The model again, without a third of its first data set, which it registers as held out."""
     main, *others = load_config(CONFIGS / f"shipped/{name}.yaml").DATASETS.TRAIN
     photos, folder = get_annotations(main), args.people if "people" in main else args.photos
     held = photos.records[::HELD_OUT_STRIDE]
@@ -79,7 +79,7 @@ def train_twin(name: str, args: argparse.Namespace, *options: Any) -> HOITrainer
         register_hoi_dataset(f"{name}_{part}", photos.replace(records=records), folder)
     datasets = "DATASETS.TRAIN", [f"{name}_fit", *others]
     twin, start = args.output / f"{name}_twin", args.output / str(STEPS[name])
-    return train(f"shipped/{name}.yaml", twin, start, *datasets, *options)
+    return train(f"shipped/{name}.yaml", twin, start, *datasets)
 
 
 def held_out_samples(name: str, twin: HOITrainer, crops: int = 0) -> Iterator[Sample]:

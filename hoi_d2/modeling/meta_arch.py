@@ -244,16 +244,16 @@ class HOIRCNN(nn.Module):
                 for sample in group:
                     if not self._may_have_people(sample):
                         sample.setdefault("feature_source", self.feature_source.blank())
-                group = [sample for sample in group if "feature_source" not in sample]
-                photos = self.photos(group)
+                if any("feature_source" in sample for sample in group):
+                    group = [sample for sample in group if "feature_source" not in sample]
+                    photos = self.photos(group)
             self.run_stage("feature_source", group, photos)
 
     def photos(self, samples: Sequence[Sample]) -> Photos:
         for sample in samples:
             sample["image"] = sample["image"].to(self.device, non_blocking=True)
         originals = [sample["image"] for sample in samples]
-        photos = Photos([], [], self.is_bgr, self._view, self._run_backbone, self._run_detector)
-        return photos.showing(originals)
+        return Photos(originals, self.is_bgr, self._view, self._run_backbone, self._run_detector)
 
     def _view(self, image: Tensor) -> Tensor:
         return resize_shortest_edge(image, *self.view_size) if self.view_size else image

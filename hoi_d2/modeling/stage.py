@@ -19,13 +19,11 @@ class Photos:
     Images on their way through the stages. The Detectron2 backbone runs at most once on them.
 
     Attributes:
-        images: each (3, H, W) in 0..255, in the config's `INPUT.FORMAT`.
-        originals: the same photos before they were brought to `MODEL.HOI.VIEW_SIZE`.
-        view: brings a picture to that size.
+        originals: each (3, H, W) in 0..255, in the config's `INPUT.FORMAT`.
+        view: brings a picture to `MODEL.HOI.VIEW_SIZE`.
         people: for a stage that `uses_people`, each photo's (P, 4) boxes in 0..1.
     """
 
-    images: Sequence[Tensor]
     originals: Sequence[Tensor]
     is_bgr: bool
     view: Callable[[Tensor], Tensor]
@@ -35,7 +33,12 @@ class Photos:
 
     def showing(self, originals: Sequence[Tensor]) -> "Photos":
         """Other pictures, such as crops, for the same stages."""
-        return replace(self, images=list(map(self.view, originals)), originals=originals, people=())
+        return replace(self, originals=originals, people=())
+
+    @cached_property
+    def images(self) -> Sequence[Tensor]:
+        """The originals at the size that the networks see."""
+        return list(map(self.view, self.originals))
 
     @property
     def rgb(self) -> Sequence[Tensor]:

@@ -79,7 +79,8 @@ class CloseLook(Wrapper):
         if asked:
             indices, places, pictures = zip(*asked, strict=True)
             mirrored = [picture.flip(2) for picture in pictures]
-            outputs = self.inner(replace(photos, images=mirrored, originals=mirrored))
+            # Each picture has its final size already.
+            outputs = self.inner(replace(photos, originals=mirrored, view=lambda picture: picture))
             for index, place, found in zip(
                 indices, places, _placed(outputs, places, mirrored=True), strict=True
             ):

@@ -10,20 +10,17 @@ import torch
 from safetensors import safe_open
 from safetensors.torch import save
 from torch import Tensor
-from torch.nn import functional as F
 
 from hoi_d2.data.english import Clause
 from hoi_d2.files import write_atomically
 from hoi_d2.modeling.pretrained.hub import weights_digest
-from hoi_d2.modeling.pretrained.phrases import embed_texts
+from hoi_d2.modeling.pretrained.phrases import embed_wordings
 
 BANK_FILE = Path(__file__).with_name("bank.safetensors")
 
 
 def embed_clauses(repo: str, clauses: Sequence[Clause]) -> Tensor:
-    """(N, C) unit vectors, each the mean of two wordings."""
-    texts = [text for clause in clauses for text in (clause.caption(), clause.keywords())]
-    return F.normalize(embed_texts(repo, texts).unflatten(0, (-1, 2)).mean(dim=1))
+    return embed_wordings(repo, [(clause.caption(), clause.keywords()) for clause in clauses])
 
 
 @dataclass

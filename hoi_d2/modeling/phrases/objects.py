@@ -12,7 +12,7 @@ from hoi_d2.modeling.head.feature_maps import FeatureMaps
 from hoi_d2.modeling.pretrained.frozen import FrozenNetwork
 from hoi_d2.modeling.pretrained.hub import fetch_json
 from hoi_d2.modeling.pretrained.networks import OwlNetwork
-from hoi_d2.modeling.pretrained.phrases import embed_texts
+from hoi_d2.modeling.pretrained.phrases import embed_wordings
 from hoi_d2.modeling.stage import Photos, Stage, crop, size_of
 
 REACH = 0.1  # A box counts for less as its gap to the person nears this share of their size.
@@ -34,11 +34,8 @@ class OpenDetector(Stage):
     def __init__(self, repo: str, names: Sequence[str]) -> None:
         super().__init__()
         self.network = open_network(repo)
-        wordings = [names, [f"a photo of a {name}" for name in names]]
-        queries = F.normalize(embed_texts(repo, [t for texts in wordings for t in texts])).view(
-            len(wordings), len(names), -1
-        )
-        queries = F.pad(F.normalize(queries.mean(dim=0)), (0, 1), value=1.0)
+        queries = embed_wordings(repo, [(name, f"a photo of a {name}") for name in names])
+        queries = F.pad(queries, (0, 1), value=1.0)
         self.register_buffer("queries", queries, persistent=False)
 
     def forward(self, photos: Photos, maps: FeatureMaps, humans: Nodes) -> tuple[Tensor, Tensor]:

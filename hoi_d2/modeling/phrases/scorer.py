@@ -77,11 +77,14 @@ class PhraseScorer(nn.Module):
         self.open_detector = OpenDetector(open_repo, names) if names else None
 
         # The same noun with an idle verb shows how much of a likeness the noun alone explains.
-        foils = [p.clause._replace(verb="stand", particles=("near",) * bool(p.clause.noun))
-                 for p in phrases]  # fmt: skip
+        clauses = [phrase.clause for phrase in phrases]
+        idle = [
+            c._replace(verb="stand", particles=("near",) * bool(c.noun), rest=()) for c in clauses
+        ]
+        captions, foils = embed_clauses(language_repo, clauses + idle).chunk(2)
         columns = {
-            "captions": embed_clauses(language_repo, [phrase.clause for phrase in phrases]),
-            "foils": embed_clauses(language_repo, [foil._replace(rest=()) for foil in foils]),
+            "captions": captions,
+            "foils": foils,
             "bank": bank.embeddings,
             "weights": bank.weights,
             "is_real": real_interactions(known),
@@ -137,6 +140,7 @@ class PhraseScorer(nn.Module):
         def best(values: Tensor) -> Tensor:
             return segment_max(values * suits, graph.edge_human, humans.count).clamp(min=0)
 
+        best_trained = best(trained)
         open_evidence = _log_scale(F.pad(open_scores, (0, 1))[:, self.open_columns], 0.005)
         evidence = [
             self._margins(both),
@@ -144,13 +148,13 @@ class PhraseScorer(nn.Module):
             behind.clamp(max=0),
             SIMILARITY_SCALE * both @ (self.captions - self.foils).T,
             sides.log().mean(dim=1, keepdim=True),
-            _log_scale(best(trained), 0.002),
+            _log_scale(best_trained, 0.002),
             _log_scale(best(any_verb), 0.002) * is_detected,
             open_evidence,
             *(flag.float() for flag in (is_trained, is_detected, is_open, self.is_word == 0)),
             torch.ones_like(own[:, :1]),
         ]
-        return Findings(evidence, has_crop, best(trained), links * suits)
+        return Findings(evidence, has_crop, best_trained, links * suits)
 
     def _margins(self, embeddings: Tensor) -> Tensor:
         """(N, P) how much better each phrase fits than the best of the bank."""

@@ -74,6 +74,12 @@ def embed_texts(repo: str, texts: Sequence[str]) -> Tensor:
     return torch.stack([known[text] for text in texts])
 
 
+def embed_wordings(repo: str, pairs: Sequence[tuple[str, str]]) -> Tensor:
+    """(len(pairs), C) unit vectors, each the mean of two wordings of one thing."""
+    texts = [text for pair in pairs for text in pair]
+    return F.normalize(embed_texts(repo, texts).unflatten(0, (-1, 2)).mean(dim=1))
+
+
 def embed_combinations(
     repo: str, vocabulary: Vocabulary, combinations: Sequence[tuple[int, int]]
 ) -> Tensor:
