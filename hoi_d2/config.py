@@ -38,7 +38,7 @@ def add_hoi_config(cfg: CN) -> None:
     hoi.FREEZE_DETECTOR = False
     # Run frozen pretrained networks as plain float32 PyTorch, not through the fast runtime.
     hoi.EXACT = False
-    # Look once: leave out BOXES.WRAPPERS, and the windows and crops of CloseFeatures.
+    # Look once: leave out CloseLook and Tiles, and the windows and crops of CloseFeatures.
     hoi.FAST = False
     # The short side, and the longest long side, to which the model brings a photo. With
     # INPUT.MIN_SIZE_TEST 0, it then has the full detail too. Empty leaves resizing to INPUT.
@@ -56,8 +56,10 @@ def add_hoi_config(cfg: CN) -> None:
     hoi.BOXES.NAME = "FasterRCNN"
     # TransformersDetector's folder, or its hub repository as owner/name or owner/name@revision.
     hoi.BOXES.SOURCE = "facebook/detr-resnet-50"
-    # Box sources that each improve on the one before: "CloseLook" and "Tiles".
+    # Box sources that each improve on the one before: "CloseLook", "OwnObjects" and "Tiles".
     hoi.BOXES.WRAPPERS = ()
+    # The classes that OwnObjects finds. `hoi-d2 train` sets them, and fits that part.
+    hoi.BOXES.OWN_OBJECTS = ()
     # Which detections become nodes. Given boxes all do.
     hoi.BOXES.SCORE_THRESH = 0.2
     hoi.BOXES.NMS_THRESH = 0.5
@@ -78,8 +80,8 @@ def add_hoi_config(cfg: CN) -> None:
     hoi.FEATURES.SOURCE = "google/siglip2-base-patch16-224"
     # The side of the square that it sees. 0 gives a timm network the detector's image.
     hoi.FEATURES.SIZE = 224
-    # How many of a photo's largest people CloseFeatures crops. Only phrases read the crops, and
-    # a predictor that is asked for phrases crops everybody.
+    # How many of a photo's largest people CloseFeatures crops. PersonEncoder and phrases read the
+    # crops. A predictor that is asked for phrases crops everybody.
     hoi.FEATURES.CROPS = 0
 
     hoi.GRAPH = CN()
@@ -110,7 +112,7 @@ def add_hoi_config(cfg: CN) -> None:
     hoi.APPEARANCE.ZERO_INIT = False
 
     hoi.GRAPH_NETWORK = CN()
-    # "GAT" (the paper), "ThreeStreams" (its ablation) or "EdgeGAT".
+    # "GAT" (the paper), "ThreeStreams" (its ablation), "EdgeGAT" or "NoGraph".
     hoi.GRAPH_NETWORK.NAME = "GAT"
     hoi.GRAPH_NETWORK.NUM_LAYERS = 2
     hoi.GRAPH_NETWORK.WIDTH = 1024
@@ -120,7 +122,7 @@ def add_hoi_config(cfg: CN) -> None:
     hoi.GRAPH_NETWORK.NUM_HEADS = 4
 
     hoi.SCORER = CN()
-    # "NodeProduct" (the paper), "StreamSum" (its ablation) or "EdgeClassifier".
+    # "NodeProduct" (the paper), "StreamSum" (its ablation), "EdgeClassifier" or "Prototypes".
     hoi.SCORER.NAME = "NodeProduct"
     # NodeProduct keeps an edge with this share of its person's greatest attention. 0 keeps all.
     hoi.SCORER.KEEP_RATIO = 0.5

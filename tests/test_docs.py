@@ -21,17 +21,23 @@ def hoi_d2(*arguments):
     assert done.exit_code == 0, done.output
 
 
-def test_the_tutorial_goes_from_photos_to_onnx(edge_run, tmp_path, monkeypatch):
+def test_the_tutorial_goes_from_photos_to_onnx(close_run, tmp_path, monkeypatch):
     # The tiny model stands in for the shipped one, and the toy labels for a person's corrections.
-    (tmp_path / "hico").symlink_to(edge_run)
+    (tmp_path / "hico").symlink_to(close_run)
     monkeypatch.setattr("hoi_d2.inference.model_folder.MODEL_ZOO", tmp_path)
     (work := tmp_path / "work").mkdir()
     monkeypatch.chdir(work)
     labels = tiny.write_toy_data(work / "photos", 16, 11).rename(tmp_path / "labels.jsonl")
     hoi_d2("data", "convert", labels, "export.json", "--to", "label-studio", "--images", "photos")
 
+    for number, photo in enumerate(sorted((work / "photos").iterdir())):
+        (folder := work / "sorted" / ["welding", "sanding", "other"][number % 3]).mkdir(
+            parents=True, exist_ok=True
+        )
+        (folder / photo.name).symlink_to(photo)
+
     commands = [line for block in blocks("tutorial.md", "bash") for line in block.splitlines()]
-    assert len(commands) == 8
+    assert len(commands) == 10
     for program, *arguments in map(shlex.split, commands):
         assert program == "hoi-d2"
         hoi_d2(*arguments)

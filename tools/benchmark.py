@@ -10,7 +10,7 @@ from pathlib import Path
 
 from hoi_d2.errors import plain_errors
 
-PARTS = "prediction", "scenes", "runtimes", "training", "evaluation", "media", "memory"
+PARTS = "prediction", "scenes", "search", "runtimes", "training", "evaluation", "media", "memory"
 
 
 def print_rows(part: str, data: Path) -> None:

@@ -1,5 +1,5 @@
 #!/usr/bin/env python
-"""Rebuild the shipped models, the bank of phrases, and the activation ranges of the networks."""
+"""Rebuild the shipped models, and the other fitted files of the package."""
 
 import argparse
 import logging
@@ -12,9 +12,10 @@ import torch
 from safetensors.torch import save_file
 from torch import Tensor
 
-from benchmarks import phrase_bank
+from benchmarks import box_judge, phrase_bank
 from benchmarks.recipes import (
     CONFIGS,
+    PEOPLE_LABELS,
     add_data_arguments,
     listed_photos,
     people_lines,
@@ -22,16 +23,19 @@ from benchmarks.recipes import (
     train,
 )
 from hoi_d2.data.catalog import get_annotations, register_hoi_dataset
+from hoi_d2.data.formats import read_annotations
 from hoi_d2.data.images import read_photo
 from hoi_d2.data.mapper import Sample
 from hoi_d2.data.translate import translate
+from hoi_d2.engine.activities import people_in, save_everyday
 from hoi_d2.engine.caching import fill_caches
 from hoi_d2.engine.calibration import fit_calibration
+from hoi_d2.engine.finetune import RECIPES
 from hoi_d2.engine.trainer import HOITrainer
 from hoi_d2.errors import plain_errors
 from hoi_d2.evaluation import score_predictions
 from hoi_d2.inference.config_files import load_config
-from hoi_d2.inference.loading import build_fast_model
+from hoi_d2.inference.loading import build_fast_model, resolved
 from hoi_d2.inference.model_folder import (
     MODEL_ZOO,
     SHIPPED_MODELS,
@@ -40,7 +44,7 @@ from hoi_d2.inference.model_folder import (
     save_weights,
 )
 from hoi_d2.inference.predictor import HOIPredictor
-from hoi_d2.modeling.phrases.objects import open_network
+from hoi_d2.modeling.pretrained.owl import open_network
 from hoi_d2.runtime.openvino_runner import ranges_path
 from hoi_d2.runtime.quantize import record_ranges
 
@@ -67,6 +71,14 @@ def write_ranges(args: argparse.Namespace) -> None:
     for network in (*networks, open_network(cfg.MODEL.HOI.OPEN_DETECTOR)):
         ranges = record_ranges(network.load(), map(network.prepare, images))
         save_file({key: rows.half() for key, rows in ranges.items()}, ranges_path(network.repo))
+
+
+def write_judge(args: argparse.Namespace) -> None:
+    """From another third of the model-labelled photos than the one that the twin holds out."""
+    model: Any = build_fast_model(resolved(load_config(CONFIGS / "shipped/hico.yaml")))
+    records = read_annotations(PEOPLE_LABELS).records[1::HELD_OUT_STRIDE]
+    records = [translate(record, model.vocabulary) for record in records]
+    box_judge.write_judge(*box_judge.gather(model.eval(), records, args.people))
 
 
 def train_twin(name: str, args: argparse.Namespace) -> HOITrainer:
@@ -109,6 +121,16 @@ def write_bank(twin: HOITrainer) -> None:
     bank.save(cfg.MODEL.HOI.FEATURES.SOURCE)
 
 
+def write_everyday_people(twin: HOITrainer) -> None:
+    """From the photos that the twin of the hico model holds out, whose crops are stored by now."""
+    cfg = twin.cfg.clone()
+    cfg.merge_from_file(str(RECIPES / "activities.yaml"))
+    cfg.MODEL.HOI.VOCABULARY = "vcoco"  # Any that has actions without an object would do.
+    model: Any = build_fast_model(cfg).eval()
+    people = (people_in(model, sample) for sample in held_out_samples("hico", twin, crops=2))
+    save_everyday(people, cfg.MODEL.HOI.FEATURES.SOURCE)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add_data_arguments(parser)
@@ -120,6 +142,8 @@ def main() -> None:
     register_training_data(args)
     if args.ranges:
         write_ranges(args)
+    if not args.output.exists():
+        write_judge(args)
     for name, start in STEPS.items():
         train(f"shipped/{name}.yaml", args.output / name, args.output / start if start else None)
     for name in SHIPPED_MODELS:
@@ -131,6 +155,7 @@ def main() -> None:
         save_weights(MODEL_ZOO / name, model)
         if name == "hico":
             write_bank(twin)
+            write_everyday_people(twin)
 
 
 if __name__ == "__main__":

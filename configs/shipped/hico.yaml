@@ -6,6 +6,6 @@ MODEL:
     VOCABULARY: hico
 DATASETS:
   TRAIN: [people_photos, vcoco_photos, vcoco_boxes, hico_boxes]
-  TRAIN_REPEATS: [1.0, 1.0, 0.2, 0.04]
+  TRAIN_REPEATS: [1.0, 2.0, 0.4, 0.04]
 SOLVER:
   EPOCHS: 5

@@ -2,8 +2,9 @@
 
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from starlette.middleware import Middleware
@@ -21,13 +22,16 @@ MAX_UPLOAD = "2gb"
 
 
 @contextmanager
-def serve(predictor: "HOIPredictor", port: int | None = None) -> Iterator[str]:
+def serve(
+    predictor: "HOIPredictor", port: int | None = None, folders: Sequence[Path] = ()
+) -> Iterator[str]:
     """
     Run the page in a background thread, and yield its address. Uploads and results are deleted
     when the block ends.
 
     Args:
         port: None takes the first free one from 7860.
+        folders: what the page may search. With none, that is the working directory.
     """
     with ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="hoi_d2-"))
@@ -38,15 +42,15 @@ def serve(predictor: "HOIPredictor", port: int | None = None) -> Iterator[str]:
         # Gradio fails on a SOCKS proxy at import, and calls its own server through any proxy at
         # launch. Afterwards the proxy is needed again, since phrases may download a network.
         with variable("no_proxy", "*"):
-            from hoi_d2.app.page import Page
+            from hoi_d2.app.page import STYLE, Page
 
-            blocks = Page(predictor).blocks
-            stack.callback(blocks.close, verbose=False)
-            address = _launch(blocks, port)
+            page = Page(predictor, folders or [Path.cwd()])
+            stack.callback(page.close)
+            address = _launch(page.blocks, port, STYLE)
         yield address
 
 
-def _launch(blocks: "gr.Blocks", port: int | None) -> str:
+def _launch(blocks: "gr.Blocks", port: int | None, style: str) -> str:
     from gradio import themes
 
     # A web site could otherwise reach the page by pointing its own name at this machine.
@@ -65,6 +69,7 @@ def _launch(blocks: "gr.Blocks", port: int | None) -> str:
             max_file_size=MAX_UPLOAD,
             # Gradio's themes may fetch their fonts from Google.
             theme=themes.Default(font=["system-ui", "sans-serif"], font_mono=["monospace"]),
+            css=style,
             footer_links=[],
             prevent_thread_lock=True,
             quiet=True,

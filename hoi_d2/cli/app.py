@@ -2,12 +2,14 @@
 
 import signal
 import webbrowser
+from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
 import click
 
 import hoi_d2
+from hoi_d2.cli.file_options import EXISTING_FOLDER
 from hoi_d2.cli.model_options import model_options
 
 
@@ -20,8 +22,18 @@ from hoi_d2.cli.model_options import model_options
     help="[default: the first free one from 7860]",
 )
 @click.option("--open", "open_browser", is_flag=True, help="Open the page in a browser.")
-def app(model: str, port: int | None, open_browser: bool, **options: Any) -> None:
-    """Try a model on photos and clips in a web page, served to this machine only."""
+@click.option(
+    "--folder",
+    "folders",
+    metavar="DIR",
+    multiple=True,
+    type=EXISTING_FOLDER,
+    help="A folder that the page may search.  [default: the working directory]",
+)
+def app(
+    model: str, port: int | None, open_browser: bool, folders: tuple[Path, ...], **options: Any
+) -> None:
+    """Try a model on photos, clips and folders in a web page, served to this machine only."""
     from hoi_d2.app.server import serve
 
     predictor = hoi_d2.HOIPredictor.from_pretrained(model, **options)
@@ -34,7 +46,7 @@ def app(model: str, port: int | None, open_browser: bool, **options: Any) -> Non
             and signal.getsignal(stop) != signal.SIG_IGN
         ):
             signal.signal(stop, lambda number, _: stops.put(number))
-    with serve(predictor, port) as address:
+    with serve(predictor, port, folders) as address:
         click.echo(f"The page is at {address} (Ctrl-C stops it).")
         if open_browser:
             webbrowser.open(address)

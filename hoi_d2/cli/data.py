@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING
 import click
 
 from hoi_d2.cli.file_options import (
-    EXISTING_FILE,
     EXISTING_FOLDER,
+    FILE_OR_FOLDER,
+    activity_boxes_option,
     check_output,
     coco_instances_option,
     echo,
+    images_option,
     overwrite_option,
     split_option,
     writing_into,
@@ -29,7 +31,7 @@ def data() -> None:
 
 
 @data.command()
-@click.argument("source", metavar="INPUT", type=EXISTING_FILE)
+@click.argument("source", metavar="INPUT", type=FILE_OR_FOLDER)
 @click.argument("output", type=click.Path(dir_okay=False, path_type=Path))
 @click.option(
     "--to",
@@ -45,6 +47,7 @@ def data() -> None:
 )
 @click.option("--verb", "verbs", multiple=True, help="Label Studio: a further verb to offer.")
 @click.option("--object", "objects", multiple=True, help="Label Studio: a further object to offer.")
+@activity_boxes_option
 @coco_instances_option
 @split_option
 @overwrite_option
@@ -57,6 +60,7 @@ def convert(
     url_prefix: str | None,
     verbs: tuple[str, ...],
     objects: tuple[str, ...],
+    activity_boxes: tuple[str, ...] | None,
     coco_instances: Path | None,
     split: str,
     overwrite: bool,
@@ -67,6 +71,7 @@ def convert(
     For Label Studio, predictions become pre-annotations, and the labelling config is written
     beside OUTPUT, ending in .xml.
     """
+    from hoi_d2.data.activity_boxes import boxes_as_activities
     from hoi_d2.data.formats import read_annotations, write_jsonl, write_label_studio, write_ppdm
     from hoi_d2.data.formats.label_studio_writer import local_files_prefix
 
@@ -77,7 +82,12 @@ def convert(
         raise click.UsageError("The tasks are JSON. Give OUTPUT a name that ends in .json.")
     check_output(output, [source, coco_instances], overwrite)
 
-    annotations = read_annotations(source, coco_instances, split=split, keep_scores=True)
+    annotations = read_annotations(
+        source, coco_instances, split=split, keep_scores=True, images=images
+    )
+    if activity_boxes:
+        annotations = boxes_as_activities(annotations, activity_boxes)
+    images = images or annotations.photos
     records = annotations.records
     if threshold is not None:
         records = [record.above(threshold) for record in records]
@@ -117,7 +127,7 @@ def _totals(annotations: "Annotations") -> str:
 
 
 @data.command()
-@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=EXISTING_FILE)
+@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=FILE_OR_FOLDER)
 @click.option(
     "--images",
     multiple=True,
@@ -155,14 +165,15 @@ def check(
     for kind, messages in (("Warning", findings.warnings), ("Error", findings.errors)):
         for message in messages:
             echo(f"{kind}: {message}")
-    unchecked = "" if images else " The photos were not checked: add --images."
+    is_checked = images or all(annotations.photos for annotations in findings.splits)
+    unchecked = "" if is_checked else " The photos were not checked: add --images."
     echo(f"Errors: {len(findings.errors):,}. Warnings: {len(findings.warnings):,}.{unchecked}")
     sys.exit(bool(findings.errors))
 
 
 @data.command()
-@click.argument("file", type=EXISTING_FILE)
-@click.option("--images", required=True, type=EXISTING_FOLDER, help="The photos.")
+@click.argument("file", type=FILE_OR_FOLDER)
+@images_option
 @click.option(
     "--output",
     metavar="DIR",
@@ -186,7 +197,7 @@ def check(
 @overwrite_option
 def show(
     file: Path,
-    images: Path,
+    images: Path | None,
     output: Path,
     verb: str | None,
     thing: str | None,
@@ -202,7 +213,10 @@ def show(
     from hoi_d2.inference.output_folder import picture_names
     from hoi_d2.vis.browsing import matches, save_picture
 
-    annotations = read_annotations(file, coco_instances, split=split, keep_scores=True)
+    annotations = read_annotations(
+        file, coco_instances, split=split, keep_scores=True, images=images, need_boxes=False
+    )
+    images = images or annotations.find_photos()
     matching = [record for record in annotations.records if matches(record, verb, thing, photo)]
     if not matching:
         raise HOIError(f"No photo of {file} fits. `hoi-d2 data check` lists its classes.")

@@ -6,8 +6,8 @@ from pathlib import Path
 import click
 
 from hoi_d2.cli.file_options import (
-    EXISTING_FILE,
     EXISTING_FOLDER,
+    FILE_OR_FOLDER,
     check_output,
     coco_instances_option,
     echo,
@@ -15,16 +15,17 @@ from hoi_d2.cli.file_options import (
     split_option,
     writing_into,
 )
+from hoi_d2.errors import HOIError
 
 CACHE_FILES = [f"detections_{number:02}.mat" for number in range(1, 81)]
 
 
 @click.command()
-@click.option("--annotations", required=True, type=EXISTING_FILE, help="In any supported format.")
+@click.option("--annotations", required=True, type=FILE_OR_FOLDER, help="In any supported format.")
 @click.option(
     "--predictions",
     required=True,
-    type=click.Path(exists=True, path_type=Path),
+    type=FILE_OR_FOLDER,
     help="JSON Lines, HICO-DET .mat caches or their folder, a V-COCO pickle or HOI-A JSON.",
 )
 @coco_instances_option
@@ -60,7 +61,9 @@ CACHE_FILES = [f"detections_{number:02}.mat" for number in range(1, 81)]
     type=click.Path(file_okay=False, path_type=Path),
     help="Write DIR/report.html, with curves and an analysis of the mistakes.",
 )
-@click.option("--images", type=EXISTING_FOLDER, help="The photos, for the report to draw on.")
+@click.option(
+    "--images", type=EXISTING_FOLDER, help="The photos, for the report or for Open Images."
+)
 @click.option(
     "--submission",
     type=click.Path(path_type=Path),
@@ -85,6 +88,7 @@ def evaluate(
     overwrite: bool,
 ) -> None:
     """Score predictions by the official protocol of their data set."""
+    from hoi_d2.data.activity_boxes import no_interactions
     from hoi_d2.data.formats import read_annotations
     from hoi_d2.evaluation import (
         format_results,
@@ -93,11 +97,13 @@ def evaluate(
         write_submission,
     )
 
-    if images and not report:
+    if images and not report and not (annotations.is_dir() or ".csv" in annotations.name.lower()):
         raise click.UsageError("--images is for the report. Add --report DIR.")
     inputs = annotations, predictions, coco_instances
 
-    truth = read_annotations(annotations, coco_instances, split=split)
+    truth = read_annotations(annotations, coco_instances, split=split, images=images)
+    if not truth.vocabulary.actions:
+        raise HOIError(no_interactions(truth, images))
     if protocol:
         truth = truth.scored_by(protocol)
     if zero_shot:
@@ -127,6 +133,6 @@ def evaluate(
         from hoi_d2.vis.report import write_report
 
         with writing_into(report, ["report.html"], inputs, overwrite):
-            write_report(report := report / "report.html", evaluation, images)
+            write_report(report := report / "report.html", evaluation, images or truth.photos)
     for path in filter(None, (submission, report)):
         echo(f"Wrote {path}", err=True)

@@ -1,6 +1,7 @@
 """What the commands that read annotation files and write results have in common."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import click
 from hoi_d2.errors import HOIError
 
 EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+FILE_OR_FOLDER = click.Path(exists=True, path_type=Path)
 EXISTING_FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 
 coco_instances_option = click.option(
@@ -20,6 +22,29 @@ split_option = click.option(
     default="test",
     show_default=True,
     help="Which half of anno_bbox.mat to read.",
+)
+images_option = click.option(
+    "--images",
+    metavar="DIR",
+    type=EXISTING_FOLDER,
+    help="The photos.  [default: beside the annotations]",
+)
+
+
+def names_option(
+    name: str, description: str
+) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """A list with commas, which is None if the option is not given."""
+
+    def split(_: click.Context, __: click.Parameter, text: str | None) -> tuple[str, ...] | None:
+        names = (name.strip() for name in re.split("[,;\uff0c]", text or ""))
+        return None if text is None else tuple(filter(None, names))
+
+    return click.option(name, metavar="NAMES", callback=split, help=description)
+
+
+activity_boxes_option = names_option(
+    "--activity-boxes", 'Boxes with these names are people who do that: "smoking, running", or all.'
 )
 overwrite_option = click.option("--overwrite", is_flag=True, help="Replace earlier results.")
 

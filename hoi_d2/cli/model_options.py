@@ -1,11 +1,29 @@
 """The options of every command that loads a model to predict with."""
 
+import math
 from collections.abc import Callable
 
 import click
 
 from hoi_d2.environment import add_plugins
 
+
+def _finite(_: click.Context, __: click.Parameter, value: float | None) -> float | None:
+    if value is not None and not math.isfinite(value):
+        raise click.BadParameter(f"{value} is not a finite number.")
+    return value
+
+
+threshold_option = click.option(
+    "--threshold",
+    metavar="T",
+    type=click.FloatRange(0, 1),
+    callback=_finite,
+    help="The lowest score to keep; 0 for evaluation.  [default: the model's own]",
+)
+verbs_option = click.option(
+    "--verbs", metavar="PHRASES", help='Look for these instead: "pet dog, play guitar".'
+)
 _MODEL = click.option(
     "--model",
     metavar="NAME|DIR",
@@ -30,6 +48,17 @@ _FAST = click.option(
     default=None,
     help="Look at each picture once: quicker, and finds less.  [default: for video]",
 )
+
+
+def fps_option(default: float | None) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    return click.option(
+        "--fps",
+        metavar="RATE",
+        type=click.FloatRange(0, min_open=True),
+        default=default,
+        callback=_finite,
+        help=f"Video frames to process for each second.  [default: {default or 'all'}]",
+    )
 
 
 def model_option(command: Callable[..., None]) -> Callable[..., None]:

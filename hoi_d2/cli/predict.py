@@ -1,6 +1,5 @@
 """`hoi-d2 predict`: photos, folders and videos in; overlays and JSON Lines out."""
 
-import math
 import os
 import signal
 from pathlib import Path
@@ -8,13 +7,8 @@ from typing import Any
 
 import click
 
-from hoi_d2.cli.model_options import model_options
-
-
-def _finite(_: click.Context, __: click.Parameter, value: float | None) -> float | None:
-    if value is not None and not math.isfinite(value):
-        raise click.BadParameter(f"{value} is not a finite number.")
-    return value
+from hoi_d2.cli.file_options import FILE_OR_FOLDER
+from hoi_d2.cli.model_options import fps_option, model_options, threshold_option, verbs_option
 
 
 @click.command()
@@ -32,26 +26,14 @@ def _finite(_: click.Context, __: click.Parameter, value: float | None) -> float
     type=click.Path(file_okay=False, path_type=Path),
     help="Where to write.  [default: output/predict, then output/predict-2 and so on]",
 )
-@click.option(
-    "--threshold",
-    metavar="T",
-    type=click.FloatRange(0, 1),
-    callback=_finite,
-    help="The lowest score to keep; 0 for evaluation.  [default: the model's own]",
-)
-@click.option("--verbs", metavar="PHRASES", help='Look for these instead: "pet dog, play guitar".')
+@threshold_option
+@verbs_option
 @click.option(
     "--boxes",
-    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    type=FILE_OR_FOLDER,
     help="Use the boxes of this annotation file instead of the detector's.",
 )
-@click.option(
-    "--fps",
-    metavar="RATE",
-    type=click.FloatRange(0, min_open=True),
-    callback=_finite,
-    help="Video frames to process for each second.  [default: all]",
-)
+@fps_option(None)
 @click.option("--overlay/--no-overlay", default=True, help="Draw the results.  [default: overlay]")
 @click.option("--resume", is_flag=True, help="Continue the earlier run in the output folder.")
 @click.option("--overwrite", is_flag=True, help="Replace the earlier run in the output folder.")

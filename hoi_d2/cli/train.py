@@ -8,19 +8,26 @@ from typing import Any
 
 import click
 
-from hoi_d2.cli.file_options import EXISTING_FILE, EXISTING_FOLDER, coco_instances_option, echo
+from hoi_d2.cli.file_options import (
+    FILE_OR_FOLDER,
+    activity_boxes_option,
+    coco_instances_option,
+    echo,
+    images_option,
+    names_option,
+)
 from hoi_d2.cli.model_options import model_options
+from hoi_d2.errors import HOIError
 
 
 @click.command()
-@click.option("--annotations", required=True, type=EXISTING_FILE, help="In any supported format.")
 @click.option(
-    "--images",
+    "--annotations",
     required=True,
-    metavar="DIR",
-    type=EXISTING_FOLDER,
-    help="The folder to which the file names are relative.",
+    type=FILE_OR_FOLDER,
+    help="A folder with a subfolder of photos for each activity, or labels in any known format.",
 )
+@images_option
 @click.option(
     "--output",
     required=True,
@@ -29,11 +36,13 @@ from hoi_d2.cli.model_options import model_options
     help="Becomes the model folder.",
 )
 @model_options
+@activity_boxes_option
+@names_option("--labelled-verbs", "Only these verbs are labelled wherever they occur.")
+@names_option("--labelled-objects", "Only these objects are boxed wherever they occur.")
 @click.option(
     "--detector",
     metavar="train|given|NAME|DIR",
-    help="For objects outside COCO's 80: train a detector too, use given boxes, or name a "
-    "transformers detector.",
+    help="Train a whole detector too, use given boxes, or name a transformers detector.",
 )
 @click.option(
     "--validation-share",
@@ -49,31 +58,49 @@ from hoi_d2.cli.model_options import model_options
 @click.option("--resume", is_flag=True, help="Continue the run in the output folder.")
 @click.option("--overwrite", is_flag=True, help="Replace the run in the output folder.")
 def train(
-    annotations: Path, coco_instances: Path | None, resume: bool, overwrite: bool, **options: Any
+    annotations: Path,
+    images: Path | None,
+    activity_boxes: tuple[str, ...] | None,
+    labelled_verbs: tuple[str, ...] | None,
+    labelled_objects: tuple[str, ...] | None,
+    coco_instances: Path | None,
+    resume: bool,
+    overwrite: bool,
+    **options: Any,
 ) -> None:
     """
-    Train on your own labelled photos, starting from --model.
+    Train on your own sorted or labelled photos, starting from --model.
 
     Listed photos without interactions are negatives. Unlisted photos are ignored.
     """
+    from hoi_d2.data.activity_boxes import boxes_as_activities, no_interactions
     from hoi_d2.data.formats import read_annotations
-
-    labelled = read_annotations(annotations, coco_instances, split="train")
-
-    from hoi_d2.engine.finetune import FineTuning
-    from hoi_d2.evaluation import format_results
+    from hoi_d2.data.partial import Labelled
 
     logging.basicConfig(format="%(message)s")
-    for name in ("hoi_d2.engine.caching", "hoi_d2.modeling.pretrained.phrases"):
-        logging.getLogger(name).setLevel(logging.INFO)
-    evaluation = FineTuning(labelled, **options).run(resume=resume, overwrite=overwrite)
+    labels = read_annotations(
+        annotations, coco_instances, split="train", images=images, need_boxes=False
+    )
+    if activity_boxes:
+        labels = boxes_as_activities(labels, activity_boxes)
+    if not any(map(len, labels.records)):
+        raise HOIError(no_interactions(labels, images))
+    labels = labels.replace(labelled=Labelled(labelled_verbs, labelled_objects))
+    labels.labelled.check(labels.vocabulary)
+    images = images or labels.find_photos()
 
-    echo("On the held-out photos, which also chose the weights:\n")
-    echo(format_results(evaluation, per_class=True))
+    from hoi_d2.engine.finetune import FineTuning
+    from hoi_d2.engine.report import REPORT
+
+    for name in ("engine.caching", "engine.finetune", "modeling.pretrained.phrases"):
+        logging.getLogger(f"hoi_d2.{name}").setLevel(logging.INFO)
+    report = FineTuning(labels, images, **options).run(resume=resume, overwrite=overwrite)
+
+    echo(f"{report.text()}\nThe mistakes, in pictures: {options['output'] / REPORT}")
     model = str(options["output"])
     # A bare `hico` or `vcoco` would name the shipped model.
     model = os.path.join(".", model) if model in ("hico", "vcoco") else model
-    command = ["hoi-d2", "predict", str(options["images"]), "--model", model]
+    command = ["hoi-d2", "predict", str(images), "--model", model]
     if options["detector"] == "given":
         command += ["--boxes", str(annotations)]
     echo(f"\nThe model is in {model}. Next:\n\n    {shlex.join(command)}")

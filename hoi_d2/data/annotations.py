@@ -20,6 +20,7 @@ from hoi_d2.data.builtin import (
     hico_vocabulary,
     hoia_vocabulary,
 )
+from hoi_d2.data.partial import Labelled
 from hoi_d2.errors import HOIError
 from hoi_d2.files import PathLike
 from hoi_d2.structures import HOIRecord, Vocabulary, pairwise_iou
@@ -44,6 +45,9 @@ class Annotations:
             those that a zero-shot split keeps out of training.
         invisible_objects: by file name, object classes that a photo is labelled with, though
             it may have no box of them. HICO-DET's Known-Object setting counts them.
+        photos: the folder of the photos, if the format says where that is.
+        has_boxes: False for sorted folders, where a whole photo stands in for a person's box.
+        labelled: which names were labelled wherever they occur.
     """
 
     records: list[HOIRecord]
@@ -55,6 +59,9 @@ class Annotations:
     rare: Sequence[int] = ()
     unseen: Sequence[int] = ()
     invisible_objects: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    photos: Path | None = None
+    has_boxes: bool = True
+    labelled: Labelled = field(default_factory=Labelled)
 
     def __post_init__(self) -> None:
         if self.protocol not in PROTOCOLS:
@@ -88,6 +95,18 @@ class Annotations:
             elif found := COCO_PHOTO.search(record.file_name):
                 ids.append(int(found[2]))
         return ids if len(set(ids)) == len(self.records) else list(range(len(self.records)))
+
+    def find_photos(self) -> Path:
+        """The folder of the photos, where the format says, or else in one of the usual places."""
+        source = Path(self.source)
+        here = source if source.is_dir() else source.parent
+        usual = [place / name for place in (here, here / "..") for name in ("images", "JPEGImages")]
+        for folder in [self.photos] if self.photos else [here, *usual]:
+            if any(photo_path(folder, record.file_name).exists() for record in self.records[:20]):
+                return Path(os.path.normpath(folder))
+        raise HOIError(
+            f"The photos of {source} are not beside it. Give their folder with --images."
+        )
 
     def scored_by(self, protocol: str) -> Self:
         """The same annotations under other rules."""

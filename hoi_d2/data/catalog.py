@@ -124,13 +124,14 @@ def _read_version(
 
 def dataset_dicts(annotations: Annotations, photos: Path | None) -> list[dict[str, Any]]:
     """
-    Detectron2's standard dicts, plus the record as "hoi", whether to apply "exif", and whether
-    the data set "repeats_boxes" for each verb, as HICO-DET does.
+    Detectron2's standard dicts, plus the record as "hoi", whether to apply "exif", whether the
+    data set "repeats_boxes" for each verb, as HICO-DET does, and which names are "labelled".
     """
     dicts = []
     for image_id, record in zip(annotations.image_ids, annotations.records, strict=True):
         entry = {"file_name": record.file_name, "image_id": image_id, "hoi": record}
         entry |= {"exif": annotations.exif, "repeats_boxes": annotations.protocol == "hico"}
+        entry["labelled"] = annotations.labelled
         if record.width and record.height:
             entry |= {"width": record.width, "height": record.height}
         if photos is not None:

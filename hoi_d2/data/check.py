@@ -11,6 +11,7 @@ from unicodedata import combining, normalize
 import numpy as np
 from tqdm import tqdm
 
+from hoi_d2.data.activity_boxes import no_interactions
 from hoi_d2.data.annotations import Annotations, photo_path
 from hoi_d2.data.formats import read_annotations
 from hoi_d2.data.formats.data_file import Problems
@@ -41,22 +42,33 @@ def check_dataset(
     """
     Args:
         files: the annotations of each split.
-        images: the photo folder of each file. With none, no photo is opened.
+        images: the photo folder of each file. With none, photos are opened only where the format
+            says where they are.
     """
     findings = Findings()
     first_seen: dict[str, tuple[int, str]] = {}
     for number, file in enumerate(files):
+        folder = images[number] if images else None
         try:
-            annotations = read_annotations(file, coco_instances, split=split, problems=findings)
+            annotations = read_annotations(
+                file,
+                coco_instances,
+                split=split,
+                problems=findings,
+                images=folder,
+                need_boxes=False,
+            )
         except HOIError as problem:
             findings.errors.append(str(problem))
             continue
         findings.splits.append(annotations)
+        if not any(map(len, annotations.records)):
+            findings.warnings.append(no_interactions(annotations, folder))
         for record in tqdm(annotations.records, unit="photo", disable=None, leave=False, delay=1):
             place = f"{file}: {record.file_name}"
             found, identity = Problems(), record.file_name
-            if images:
-                path = photo_path(images[number], record.file_name)
+            if folder := folder or annotations.photos:
+                path = photo_path(folder, record.file_name)
                 try:
                     record = _check_photo(record, path, annotations.exif, found)
                     identity = file_digest(path)

@@ -79,6 +79,16 @@ def read_photo(path: PathLike, *, exif: bool = True) -> np.ndarray:
             raise
 
 
+def photos_in(folder: Path) -> list[Path]:
+    """Sorted, from all subfolders too. Hidden files and folders do not count."""
+    paths = (
+        p for p in folder.glob("**/*", recurse_symlinks=True) if p.suffix.lower() in PHOTO_SUFFIXES
+    )
+    return sorted(
+        p for p in paths if "/." not in f"/{p.relative_to(folder).as_posix()}" and not p.is_dir()
+    )
+
+
 def photo_size(path: PathLike, *, exif: bool = True) -> tuple[int, int]:
     """The (width, height) of what `read_photo` gives, from the file's header alone."""
     with _opened(path) as image:

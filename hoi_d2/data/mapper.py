@@ -10,6 +10,7 @@ from detectron2.data import transforms as T
 from hoi_d2.data.cache import TensorCache
 from hoi_d2.data.images import photo_size, read_photo
 from hoi_d2.data.merge import merge_repeated_boxes
+from hoi_d2.data.partial import Labelled
 from hoi_d2.data.preprocessing import Preprocessing
 from hoi_d2.data.translate import equivalent_actions, translate
 from hoi_d2.data.vocabularies import configured_vocabulary
@@ -79,6 +80,9 @@ class HOIMapper:
         if entry.get("repeats_boxes"):
             record = merge_repeated_boxes(record)
         known_actions = equivalent_actions(record.vocabulary, self.vocabulary).any(axis=0)
+        if (labelled := entry.get("labelled", Labelled())) != Labelled():
+            actions, classes = labelled.known(record, self.vocabulary)
+            known_actions = np.outer(known_actions & actions, classes)
         prepared = {"hoi": translate(record, self.vocabulary), "known_actions": known_actions}
         return {key: value for key, value in entry.items() if key != "annotations"} | prepared
 

@@ -105,9 +105,19 @@ def phrase_vocabulary(phrases: Sequence[Phrase], known: Vocabulary) -> Vocabular
     return Vocabulary(objects, actions, combinations, texts)
 
 
+def _gist(clause: Clause) -> Clause:
+    return clause._replace(noun=tuple(map(english.singular, clause.noun)))
+
+
 class _Reader:
     def __init__(self, known: Vocabulary, unfindable: Collection[str]) -> None:
         self.known, self.unfindable = known, unfindable
+        self.activities = {
+            words: index
+            for index, (verb, role) in enumerate(known.actions)
+            if role is None and known.valid[index, NO_OBJECT]
+            if (words := tuple(english.split_words(verb)))
+        }
 
     def read(self, text: str) -> Phrase:
         if len(text) > MAX_LENGTH:
@@ -131,10 +141,14 @@ class _Reader:
         # A classifier for "ride horse" says nothing about a brown horse, or a beach.
         is_plain = not (modifiers or clause.rest or clause.subject)
         trained = self._trained_action(verb, name) if is_plain else None
+        if (activity := self._same_activity(clause)) is not None:
+            return Phrase(text, clause, self.known.actions[activity], "", activity)
         return Phrase(text, clause, self._spelt(Action(name_key(verb))), name, trained)
 
     def _in_own_names(self, text: str, words: list[str]) -> Phrase | None:
-        """A verb and an object as the model lists them, which need not be English."""
+        """An action, with its object if any, as the model lists them. They need not be English."""
+        if (activity := self.activities.get(tuple(words))) is not None:
+            return Phrase(text, english.parse(words), self.known.actions[activity], "", activity)
         for cut in range(1, len(words)):
             index = self.known.find_action(*parse_action(" ".join(words[:cut])))
             if index is not None and (name := self._find("_".join(words[cut:]))):
@@ -167,14 +181,19 @@ class _Reader:
         return name if index is None else self.known.objects[index], ()
 
     def _goes_with(self, action: int, name: str) -> bool:
-        return bool(name) and bool(self.known.valid[action, self.known.find_object(name)])
+        return bool(self.known.valid[action, self.known.find_object(name)])
 
     def _trained_action(self, verb: str, name: str) -> int | None:
-        wordings = verb, _VERB_SYNONYMS.get(verb)
+        wordings, found = (verb, _VERB_SYNONYMS.get(verb)), self._find(name)
         for index, action in enumerate(self.known.actions):
-            if spoken_verb(action) in wordings and self._goes_with(index, self._find(name)):
+            if spoken_verb(action) in wordings and found and self._goes_with(index, found):
                 return index
         return None
+
+    def _same_activity(self, clause: Clause) -> int | None:
+        """An action without an object in other words: "washes dishes" for "washing_the_dishes"."""
+        same = (w for w in self.activities if _gist(english.parse(w)) == _gist(clause))
+        return self.activities.get(next(same, ()))
 
     def _spelt(self, action: Action) -> Action:
         index = self.known.find_action(*action)

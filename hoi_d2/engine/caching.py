@@ -22,6 +22,7 @@ from hoi_d2.distributed import local_place
 from hoi_d2.errors import HOIError
 from hoi_d2.files import cache_dir, file_digest
 from hoi_d2.modeling import HOIRCNN
+from hoi_d2.progress import progress_bar
 from hoi_d2.runtime.workers import default_batch_size, side_by_side, worker_count
 from hoi_d2.streams import group_by
 
@@ -99,8 +100,8 @@ def _fill(model: HOIRCNN, mapper: HOIMapper, entries: Sequence[Sample]) -> None:
     batches = [jobs[:1], *batched(jobs[1:], default_batch_size(model.device), strict=False)]
     with closing(side_by_side(compute, batches, worker_count(model.device))) as written:
         _check_room(len(jobs) * processes, next(written))
-        hidden = None if comm.is_main_process() else True
-        for _ in tqdm(written, "Features", len(batches), initial=1, disable=hidden):
+        hidden = not comm.is_main_process()
+        for _ in progress_bar(written, "Features", len(batches), initial=1, disable=hidden):
             pass
 
 

@@ -7,6 +7,7 @@ from unicodedata import normalize
 import numpy as np
 
 from hoi_d2.data.annotations import Annotations
+from hoi_d2.data.partial import Labelled
 from hoi_d2.errors import HOIError, some
 from hoi_d2.evaluation.table import Table
 from hoi_d2.structures import HOIRecord, Vocabulary
@@ -60,6 +61,8 @@ class Alignment:
         self._compare_sizes(by_photo)
         empty = HOIRecord(vocabulary=annotations.vocabulary)
         self.found = [by_photo.get(photo, empty) for photo in range(len(self.truth))]
+        if annotations.labelled != Labelled():
+            self.found = list(map(annotations.labelled.judged, self.truth, self.found))
 
     def _assign(self, predictions: list[HOIRecord]) -> tuple[dict[int, HOIRecord], list[str]]:
         """The predictions by their position in `truth`, and the file names that have none."""

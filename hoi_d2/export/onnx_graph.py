@@ -53,7 +53,8 @@ class TensorPipeline(nn.Module):
         maps = FeatureMaps(features["map"][None], features["extent"][None], filled[None])
         scored = model.roi_heads.score(table, maps)
         if model.phrases:
-            return *model.phrases(photos, table, maps, scored), *raw
+            seen = model.phrases.observe(table, maps, scored)
+            return *model.phrases(seen, photos.as_rgb(photos.originals[0])), *raw
         instances, interactions = decode(table, scored)
         return *instances[:-1], *interactions[:-1], *raw
 

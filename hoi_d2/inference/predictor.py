@@ -3,8 +3,8 @@
 import copy
 import logging
 import os
-from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache, partial
 from itertools import batched, chain, islice, repeat
 from typing import Any, Self, cast
 
@@ -164,16 +164,30 @@ class HOIPredictor:
         The stream behind photos and video: (tag, image, boxes) in, and (tag, record) out. A tag is
         whatever the caller needs again. An error in place of an image comes out as its result.
         """
+        inputs = ((tag, image, {"boxes": boxes}) for tag, image, boxes in items)
+        predict = partial(self._predict, threshold=threshold, attention=attention)
+        return self.map_samples(predict, inputs, batch_size)
 
+    def map_samples[Tag](
+        self,
+        function: Callable[[Sequence[Sample]], Sequence[Any]],
+        items: Iterable[tuple[Tag, ImageLike | HOIError, Sample]],
+        batch_size: int | None = None,
+    ) -> Iterator[tuple[Tag, Any]]:
+        """
+        `stream_tagged`, for any function from a batch of the model's inputs to their results. Each
+        item ends with more keys for its input.
+        """
+
+        @torch.inference_mode()
         def predict(batch: Sequence[tuple[Tag, Any]]) -> list[tuple[Tag, Any]]:
-            samples = [sample for _, sample in batch if isinstance(sample, dict)]
-            records = iter(self._predict(samples, threshold, attention))
-            return [(tag, next(records) if isinstance(s, dict) else s) for tag, s in batch]
+            results = iter(function([sample for _, sample in batch if isinstance(sample, dict)]))
+            return [(tag, next(results) if isinstance(s, dict) else s) for tag, s in batch]
 
         # Each image shrinks at once: a camera may refill its buffer, and large photos add up.
         samples = (
-            (tag, image if isinstance(image, HOIError) else self._sample(image, boxes))
-            for tag, image, boxes in items
+            (tag, image if isinstance(image, HOIError) else self._sample(image, **more))
+            for tag, image, more in items
         )
         batches = batched(samples, batch_size or self.batch_size, strict=False)
         # A lone photo should get all the cores.
@@ -202,11 +216,11 @@ class HOIPredictor:
         elif self.cfg.MODEL.HOI.FAST and (scores >= LIKELY_PERSON).sum() >= CROWD:
             _warn_once("One pass finds only part of a crowd. --no-fast, or fast=False, finds more.")
 
-    def _sample(self, image: Any, boxes: Any) -> Sample:
+    def _sample(self, image: Any, boxes: Any = None, **more: Any) -> Sample:
         rgb = as_rgb(image)
         height, width = rgb.shape[:2]
         pixels = self.preprocessing(rgb)
-        sample = {
+        sample = more | {
             "file_name": os.fspath(image) if isinstance(image, str | os.PathLike) else "",
             "image": pixels.pin_memory() if self.model.device.type == "cuda" else pixels,
             "width": width,

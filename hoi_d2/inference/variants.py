@@ -1,6 +1,7 @@
 """Other forms of a loaded model, for phrases or for one pass, which share its frozen networks."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from detectron2.config import CfgNode
 
@@ -22,7 +23,7 @@ class Variants:
 
     def read(self, phrases: str | Sequence[str]) -> list[Phrase]:
         trained = self.trained
-        if not getattr(trained.roi_heads.scorer, "regions", None):
+        if not trained.roi_heads.regions:
             raise HOIError("This model was built without phrases, so it knows only its own verbs.")
         return read_phrases(phrases, trained.vocabulary, trained.box_source.unknown_objects)
 
@@ -33,7 +34,9 @@ class Variants:
             trained.vocabulary,
             trained.box_source.unknown_objects,
         )
-        hoi.NEW_PARTS, hoi.FEATURES.CROPS = (), hoi.BOXES.MAX_PEOPLE if phrases else 0
+        hoi.NEW_PARTS = ()
+        if phrases:
+            hoi.FEATURES.CROPS = hoi.BOXES.MAX_PEOPLE
         weights = {name: tensor.cpu() for name, tensor in trained.state_dict().items()}
         if phrases and not hoi.OPEN_DETECTOR:
             _check_objects(phrases, sorted(set(known.objects) - set(unfindable)))
@@ -45,8 +48,8 @@ class Variants:
             model = type(trained)(cfg, known)
         assign_weights(model, weights, "The model")
         if phrases and hoi.OPEN_DETECTOR:
-            repos = hoi.FEATURES.SOURCE, hoi.OPEN_DETECTOR
-            model.phrases = PhraseScorer(phrases, known, unfindable, *repos)
+            regions: Any = model.roi_heads.regions
+            model.phrases = PhraseScorer(phrases, known, unfindable, regions, hoi.OPEN_DETECTOR)
         self._share_networks(model)
         accelerate(model, trained.device, hoi.EXACT)
         return model.to(trained.device).eval()
@@ -60,7 +63,7 @@ class Variants:
 
 def _check_objects(phrases: Sequence[Phrase], findable: Sequence[str]) -> None:
     for phrase in phrases:
-        if phrase.object not in findable:
+        if phrase.object not in findable and phrase.trained is None:
             raise HOIError(
                 f"{phrase.text!r} names no object that this model finds: {', '.join(findable)}. "
                 "The models hico and vcoco, and those trained from them, take any phrase."

@@ -4,9 +4,9 @@ from hoi_d2.environment import require_detectron2
 
 require_detectron2()
 
-from hoi_d2.modeling.boxes import wrappers  # noqa: F401
+from hoi_d2.modeling.boxes import own_objects, wrappers  # noqa: F401
 from hoi_d2.modeling.graph import Graph, GraphState, Widths
-from hoi_d2.modeling.head import edge_classifier, encoders, graph_networks  # noqa: F401
+from hoi_d2.modeling.head import activities, edge_classifier, encoders, graph_networks  # noqa: F401
 from hoi_d2.modeling.meta_arch import HOIRCNN
 from hoi_d2.modeling.registry import (
     BOX_SOURCE_REGISTRY,

@@ -10,7 +10,7 @@ from torchvision.ops import box_area
 
 from hoi_d2.data.preprocessing import image_size
 from hoi_d2.errors import HOIError
-from hoi_d2.modeling.boxes.windows import is_large_scene, plan_windows
+from hoi_d2.modeling.boxes.windows import is_elongated, is_large_scene, plan_windows, whole
 from hoi_d2.modeling.geometry import grown
 from hoi_d2.modeling.head.feature_maps import strided_output
 from hoi_d2.modeling.head.regions import RegionEmbedder
@@ -129,6 +129,8 @@ class CloseFeatures(PretrainedFeatures):
             output, views = {}, [image]
             if is_large_scene(people, size):
                 windows = plan_windows(people, size)
+                # Only the whole picture shows a person together with something far away.
+                windows = windows if is_elongated(size) else torch.cat([windows, whole(size)])
                 output["windows"], views = windows / scale, [crop(original, w) for w in windows]
             if len(people := people[: self.num_crops]):
                 output["crop_boxes"] = people / scale

@@ -25,13 +25,14 @@ from hoi_d2.data.mapper import Sample
 from hoi_d2.data.preprocessing import resize_shortest_edge
 from hoi_d2.data.vocabularies import configured_vocabulary
 from hoi_d2.modeling.backbone import fastest_layout
-from hoi_d2.modeling.boxes.detections import Detections
+from hoi_d2.modeling.boxes.detections import MATCH_IOU, Detections
 from hoi_d2.modeling.boxes.sources import BoxSource, GivenBoxes
 from hoi_d2.modeling.boxes.windows import LIKELY_PERSON
 from hoi_d2.modeling.feature_sources import FeatureSource
-from hoi_d2.modeling.head.decoding import to_records
+from hoi_d2.modeling.head.decoding import attention_of
 from hoi_d2.modeling.head.feature_maps import FeatureMaps
 from hoi_d2.modeling.head.targets import read_targets
+from hoi_d2.modeling.phrases.observation import Observation
 from hoi_d2.modeling.phrases.scorer import PhraseScorer
 from hoi_d2.modeling.registry import BOX_SOURCE_REGISTRY, FEATURE_SOURCE_REGISTRY, get_part
 from hoi_d2.modeling.roi_heads import Features, InteractionBranch, in_float32
@@ -86,6 +87,9 @@ class HOIRCNN(nn.Module):
         self.backbone, self.proposal_generator = backbone, proposal_generator
         self.box_source, self.feature_source = box_source, feature_source
         self.roi_heads, self.vocabulary = roi_heads, roi_heads.vocabulary
+        if box_source.is_distinct:
+            settings: Any = {"voting": False, "nms_threshold": MATCH_IOU}
+            roi_heads.select_boxes = replace(roi_heads.select_boxes, **settings)
         self.phrases: PhraseScorer | None = None
         self.is_bgr, self.view_size = input_format == "BGR", tuple(view_size)
         self.register_buffer("pixel_mean", torch.tensor(pixel_mean).view(3, 1, 1), False)
@@ -154,11 +158,7 @@ class HOIRCNN(nn.Module):
             settings += [self.cache_key("box_source"), selector]
         if None in settings or any(map(_trains, modules)):
             return None
-        for part in self.stages[stage].modules():
-            if isinstance(part, Stage):
-                network = part.network and part.network.identity
-                settings += [type(part).__name__, part.settings, network]
-        digest = hashlib.sha256(repr(settings).encode())
+        digest = hashlib.sha256(repr(settings + self.stages[stage].identity).encode())
         for module in modules:
             for tensor in module.state_dict().values():
                 digest.update(tensor.cpu().numpy().tobytes())
@@ -193,12 +193,29 @@ class HOIRCNN(nn.Module):
         table, maps = self.head_inputs(samples)
         if self.phrases is None:
             return self.roi_heads.predict(table, maps, attention)
+        assert maps is not None
         scored = self.roi_heads.score(table, maps)
-        (record,) = to_records(table, scored, self.vocabulary, maps, attention)
-        if maps is None or not scored.graph.humans.count:
-            return [record.replace(vocabulary=self.phrases.vocabulary)]
-        columns = self.phrases(self.photos(samples), table, maps, scored)
-        return [self.phrases.to_record(record, columns)]
+        record = self.answer(self.phrases.observe(table, maps, scored), samples[0])
+        seen = attention_of(scored, maps, 0, len(record.boxes)) if attention else None
+        return [record.replace(attention=seen)]
+
+    def observe(self, samples: Sequence[Sample]) -> list[Observation]:
+        """The part of scoring `phrases` that is the same for any others."""
+        assert self.phrases is not None
+        self.run_stages(samples)
+        return [
+            self.phrases.observe(table, maps, self.roi_heads.score(table, maps))
+            for table, maps in (self.head_inputs([sample]) for sample in samples)
+        ]
+
+    def answer(self, seen: Observation, sample: Sample) -> HOIRecord:
+        """The rest. Without an "image", what only OWL-ViT can find counts as absent."""
+        assert self.phrases is not None
+        image = None
+        if "image" in sample and len(seen.people.view):
+            photos = self.photos([sample])
+            image = photos.as_rgb(photos.originals[0])
+        return self.phrases.to_record(self.phrases(seen, image), sample["width"], sample["height"])
 
     def _losses(self, samples: Sequence[Sample]) -> dict[str, Tensor]:
         heads = self.roi_heads

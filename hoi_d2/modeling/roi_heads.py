@@ -22,6 +22,7 @@ from hoi_d2.modeling.graph import Graph, GraphBuilder, GraphState, Widths
 from hoi_d2.modeling.head.decoding import ScoredGraph, to_records
 from hoi_d2.modeling.head.feature_maps import FeatureMaps, strided_output
 from hoi_d2.modeling.head.losses import log_box_prior, log_complement
+from hoi_d2.modeling.head.regions import RegionEmbedder
 from hoi_d2.modeling.head.scorers import ActionScores
 from hoi_d2.modeling.head.targets import label_graph, read_targets
 from hoi_d2.modeling.registry import get_part
@@ -169,6 +170,11 @@ class InteractionBranch(ROIHeads):
         for found, record in zip(instances, records, strict=True):
             found.pred_interactions = Interactions(record)
         return instances
+
+    @property
+    def regions(self) -> RegionEmbedder | None:
+        """SigLIP's pooling, if one of the parts uses it."""
+        return next((part for part in self.modules() if isinstance(part, RegionEmbedder)), None)
 
     def _maps(self, features: Features, instances: Sequence[Instances]) -> FeatureMaps:
         name, stride = self.level

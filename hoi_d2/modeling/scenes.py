@@ -22,34 +22,32 @@ class Scenes:
         graph: what the head reads. Its images are windows, and its boxes are in their pixels.
         on_photos: the same nodes and edges, by the images, rows and pixels of the photos' table.
         owners: (H,) True in the one window that answers for a person. The person's other windows
-            have them only as context.
+            have them as context.
+        owned: (E, 1) the edges that count. Those are the edges of the `owners`, and those that
+            join a person in the whole picture to a thing outside their own window.
+        edge_owner: (E,) the node among the `owners` for each edge's person.
     """
 
     graph: Graph
     on_photos: Graph
     owners: Tensor
-
-    @property
-    def owned(self) -> Tensor:
-        """(E, 1) the edges of the `owners`."""
-        return self.owners[self.graph.edge_human, None]
+    owned: Tensor
+    edge_owner: Tensor
 
     @classmethod
     def build(cls, table: Detections, maps: FeatureMaps | None, build: GraphBuilder) -> "Scenes":
         if maps is None or maps.windows is None:
             graph = build(table)
-            return cls(graph, graph, graph.humans.image >= 0)
+            everybody, edges = graph.humans.image >= 0, graph.edge_human
+            return cls(graph, graph, everybody, everybody[edges, None], edges)
         assert maps.photos is not None
         photos = maps.photos
         windows = (maps.windows * table.sizes[photos].repeat(1, 2))[:, None]
         boxes, sizes = table.boxes[photos], (windows[..., 2:] - windows[..., :2])[:, 0]
-        costs = misfit(boxes, windows)
-        is_owner = torch.cat(
-            [
-                torch.arange(len(part), device=part.device)[:, None] == part.argmin(dim=0)
-                for part in costs.split(torch.bincount(photos).tolist())
-            ]
-        )
+        counts = torch.bincount(photos)
+        costs = misfit(boxes, windows).split(counts.tolist())
+        own_windows = torch.stack([part.argmin(dim=0) for part in costs])
+        own_windows += (counts.cumsum(0) - counts)[:, None]
         visible = covered_share(boxes, windows) >= VISIBLE_SHARE
         boxes = (boxes - windows[..., :2].repeat(1, 1, 2)).clamp(min=0)
         local = Detections(
@@ -70,5 +68,15 @@ class Scenes:
             return replace(placed, classes=nodes.classes, scores=nodes.scores)
 
         humans, objects = on_photo(graph.humans), on_photo(graph.objects)
-        owners = is_owner[graph.humans.image, humans.row]
-        return cls(graph, Graph(humans, objects, graph.edge_human, graph.edge_object), owners)
+        on_photos = Graph(humans, objects, graph.edge_human, graph.edge_object)
+        own_window, edges = own_windows[humans.image, humans.row], graph.edge_human
+        owners = own_window == graph.humans.image
+        nodes = torch.zeros_like(own_windows)
+        nodes[humans.image[owners], humans.row[owners]] = owners.nonzero()[:, 0]
+
+        things = on_photos.pair_objects
+        is_whole = (maps.windows[:, 2:] - maps.windows[:, :2] == 1).all(dim=1)
+        is_far = is_whole[graph.pair_humans.image] & ~visible[own_window[edges], things.row]
+        is_far &= (things.classes != NO_OBJECT) & (things.classes != humans.classes[edges])
+        owned = (owners[edges] | is_far)[:, None]
+        return cls(graph, on_photos, owners, owned, nodes[humans.image, humans.row][edges])

@@ -21,6 +21,7 @@ _CONFLICTS = [
     ("NodeProduct", {"EdgeGAT"}, "action logits on the nodes"),
     ("NodeSoftMargin", {"EdgeGAT", "EdgeClassifier"}, "action logits on the nodes"),
     ("StreamSum", {"GAT", "EdgeGAT"}, "action logits on the nodes and the edges"),
+    ("Prototypes", {"GAT", "ThreeStreams", "EdgeGAT"}, "the output of PersonEncoder"),
     ("EdgeClassifier", {"GAT"}, "features on the edges"),
     ("EdgeSoftMargin", {"NodeProduct"}, "action logits on the edges"),
 ]
@@ -53,7 +54,11 @@ def checked(cfg: CfgNode) -> CfgNode:
     upgrade_config(cfg)
     hoi = cfg.MODEL.HOI
     if hoi.FAST or hoi.BOXES.NAME == "GivenBoxes":
-        hoi.BOXES.WRAPPERS = ()
+        hoi.BOXES.WRAPPERS = [
+            name
+            for name in hoi.BOXES.WRAPPERS * (hoi.BOXES.NAME != "GivenBoxes")
+            if getattr(registry.get_part(_REGISTRIES["BOXES"], name), "is_essential", False)
+        ]
         if hoi.FEATURES.NAME == "CloseFeatures":
             hoi.FEATURES.NAME = "PretrainedFeatures"
     registry.get_part(BACKBONE_REGISTRY, cfg.MODEL.BACKBONE.NAME)

@@ -67,6 +67,16 @@ class Stage(nn.Module):
     settings = ""
     """The settings that change its output. They are part of the cache key."""
 
+    @property
+    def identity(self) -> list[object]:
+        """All that decides the output of this stage and of those within it, their weights aside."""
+        return [
+            item
+            for part in self.modules()
+            if isinstance(part, Stage)
+            for item in (type(part).__name__, part.settings, part.network and part.network.identity)
+        ]
+
 
 def size_of(image: Tensor) -> tuple[int, int]:
     """(width, height) of a (3, H, W) image."""

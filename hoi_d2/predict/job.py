@@ -25,13 +25,13 @@ from hoi_d2.environment import MissingLibraryError
 from hoi_d2.errors import HOIError, some
 from hoi_d2.files import naming
 from hoi_d2.inference.output_folder import picture_names
-from hoi_d2.predict.boxes import BoxFile
+from hoi_d2.predict.boxes import BoxFile, with_people
 from hoi_d2.predict.inputs import InputFile, Inputs
 from hoi_d2.predict.output import OVERLAYS, PredictionFolder
 from hoi_d2.predict.summary import Summary
 from hoi_d2.streams import ordered_map
 from hoi_d2.structures import HOIRecord
-from hoi_d2.vis.overlay import draw_overlay, save_jpeg
+from hoi_d2.vis.overlay import SURE_BOX, draw_overlay, save_jpeg
 from hoi_d2.vis.wording import printable
 
 if TYPE_CHECKING:
@@ -181,6 +181,8 @@ class Job:
             except HOIError as error:
                 # The original's traceback would keep half-decoded pixels alive.
                 return None, HOIError(str(error)), None
+            if given is not None and boxes and boxes.lacks_people and predictor.model.has_detector:
+                given = with_people(given, predictor(pixels, threshold=SURE_BOX))
             return (file.name, pixels), pixels, given
 
         def draw(result: tuple[Any, HOIRecord | HOIError]) -> Outcome:

@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from hoi_d2.predict.output import EVENTS, OVERLAYS, PREDICTIONS
 from hoi_d2.structures import HOIRecord
-from hoi_d2.vis.wording import counted, describe, is_interaction, printable
+from hoi_d2.vis.wording import counted, describe, is_interaction, printable, score_text
 
 if TYPE_CHECKING:
     from hoi_d2.video import Event
@@ -50,7 +50,7 @@ class Summary:
         self.counts[kind] += 1
         self._commonest[phrase] += 1
         if len(self._examples) < _LISTED:
-            self._examples.append(f"{score:6.0%}  {phrase}{detail}")
+            self._examples.append(f"{score_text(score):>6}  {phrase}{detail}")
 
     def text(self, folder: Path, threshold: float) -> str:
         counts, lines = self.counts, []

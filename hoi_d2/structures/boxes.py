@@ -32,3 +32,11 @@ def box_iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 def pairwise_iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """The (N, M) IoU table of (N, 4) and (M, 4) boxes."""
     return box_iou(first[:, None], second[None])
+
+
+def nesting(first: np.ndarray, second: np.ndarray, share: float = 0.7) -> np.ndarray:
+    """(N, M) True where this share of the smaller of two boxes lies within the other."""
+    areas = [(boxes[:, 2:] - boxes[:, :2]).prod(axis=1) for boxes in (first, second)]
+    overlaps = pairwise_iou(first, second)
+    shared = overlaps * np.add.outer(*areas) / (1 + overlaps)
+    return (shared > 0) & (shared >= share * np.minimum.outer(*areas))

@@ -21,6 +21,7 @@ class Interactions:
     Attributes:
         subjects, objects, actions, scores: (T,) tensors, with the meanings of `HOIRecord`'s.
         known_actions: (A,) the actions that the data set annotates. The rest are not negatives.
+            It may also be (A, classes + 1), where that depends on the object.
     """
 
     def __init__(self, record: HOIRecord, known_actions: np.ndarray | None = None) -> None:

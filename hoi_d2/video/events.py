@@ -32,6 +32,12 @@ class Event:
     score: float
     phrase: str | None = None
 
+    def describe(self) -> tuple[str, str, str]:
+        """Its subject, verb and object, as overlays name them."""
+        target = "" if self.object is None else f"{self.object} {self.object_track}"
+        verb = self.phrase or self.verb.replace("_", " ")
+        return f"person {self.subject_track}", verb, target.replace("_", " ")
+
 
 @dataclass
 class _Ongoing:

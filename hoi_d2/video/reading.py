@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import av
 import numpy as np
@@ -36,6 +37,32 @@ def read_video(path: PathLike, *, fps: float | None = None) -> Iterator[Frame]:
                 yield Frame(_pixels(frame, stream), number, round(time, 6))
         if last_slot < 0:
             raise HOIError("it has no frames")
+
+
+def read_frame(path: PathLike, time: float) -> np.ndarray:
+    """The pixels of the frame to which `read_video` gives this time."""
+    with _opened(path) as (container, stream):
+        # Other containers may lack an index, or times that hold without the frames before them.
+        if container.format.name.startswith(("mov", "matroska")):
+            container.seek((container.start_time or 0) + int(time * av.time_base))
+        for frame, now in _timed(container, stream):
+            if now >= time - _TIME_TOLERANCE:
+                return _pixels(frame, stream)
+        raise HOIError(f"it has no frame at {time:g} s")
+
+
+def count_frames(path: PathLike, fps: float) -> int:
+    """About how many frames `read_video` gives, without decoding any."""
+    with _opened(path) as (container, stream):
+        times: list[Any] = [
+            packet.dts if packet.pts is None else packet.pts
+            for packet in container.demux(stream)
+            if packet.size
+        ]
+        if None in times:
+            return round(len(times) * min(1, fps / float(stream.guessed_rate or 25)))
+        slots_per_tick = float(stream.time_base or 0) * fps
+        return len({math.floor((ticks - times[0]) * slots_per_tick + 1e-6) for ticks in times})
 
 
 def video_seconds(path: PathLike) -> float | None:

@@ -1,4 +1,4 @@
-"""Views of where a model looked. They need a record made with `attention=True`."""
+"""Views of how a model came to its result."""
 
 import cv2
 import numpy as np
@@ -7,9 +7,25 @@ from hoi_d2.data.images import ImageLike, as_rgb
 from hoi_d2.errors import HOIError
 from hoi_d2.structures import NO_OBJECT, Attention, HOIRecord
 from hoi_d2.vis.canvas import Canvas, Link
+from hoi_d2.vis.wording import describe, is_interaction, score_text
 
 _MAX_LINKS = 12
 _MIN_WEIGHT = 0.02
+
+
+def draw_choices(image: ImageLike, record: HOIRecord, person: int, threshold: float) -> np.ndarray:
+    """
+    Link the person in one box row to each of their candidate objects, with that pair's best verb.
+    Pairs below `threshold` get thin lines. Gives a new (H, W, 3) uint8 RGB array.
+    """
+    assert record.scores is not None
+    links: dict[int, Link] = {}
+    for row in np.flatnonzero((record.subjects == person) & is_interaction(record)).tolist():
+        thing, score = int(record.objects[row]), record.scores[row]
+        text = [(describe(record, row)[1], score_text(score))]
+        links.setdefault(thing, Link(person, thing, text, 1.6 if score >= threshold else 0.4))
+    shown = list(links.values())[:_MAX_LINKS]
+    return Canvas(cv2.convertScaleAbs(as_rgb(image), alpha=0.6), record).draw(shown, [person])
 
 
 def draw_graph_attention(

@@ -19,6 +19,7 @@ OBJECT_COLOURS = [(56, 214, 255), (72, 232, 190), (130, 170, 255), (178, 160, 25
 
 # With more linked boxes than this, their name tags are drawn smaller.
 _MANY_BOXES = 8
+_FEW_ACTORS = 4
 
 # OpenCV takes positions between pixels as fixed-point numbers.
 _FRACTION_BITS = 4
@@ -31,6 +32,7 @@ class Link(NamedTuple):
     object: int
     text: list[Row]
     weight: float = 1.0
+    most_rows: int = 1
 
 
 class Canvas:
@@ -40,10 +42,15 @@ class Canvas:
         self.pixels = as_rgb(image).copy()
         self._record = record
         height, width = self.pixels.shape[:2]
-        self._text_size = max(10, round(min(np.sqrt(width * height), 2 * min(width, height)) / 42))
-        self._stroke = self._text_size / 6.5
         self._boxes = record.boxes.clip(0, [width, height] * 2)
         self._is_person = record.classes == record.vocabulary.person
+        size = min(np.sqrt(width * height), 2 * min(width, height)) / 42
+        # Labels must not bury the people of a large scene. In a video, their size must not flicker.
+        if len(actors := np.unique(record.subjects)) > _FEW_ACTORS and record.frame is None:
+            sides = (self._boxes[actors, 2:] - self._boxes[actors, :2]).max(axis=1)
+            size = np.clip(np.median(sides) / 14, size / 3, size)
+        self._text_size = max(10, round(size))
+        self._stroke = self._text_size / 6.5
         self._person_numbers = np.cumsum(self._is_person) - 1
 
     def draw(self, links: list[Link], other_boxes: Iterable[int] = ()) -> np.ndarray:
@@ -131,7 +138,9 @@ class Canvas:
     def _card(self, link: Link, placement: Placement) -> tuple[Image.Image, np.ndarray] | None:
         colour, middle = self._colour(link.subject), self._ends(link).mean(axis=0)
         # If there is no room for all the verbs, the first is shown alone.
-        for rows in link.text, link.text[:1]:
+        for count in link.most_rows, 1:
+            more = len(link.text[count:])
+            rows = link.text[:count] + [(f"+{more} more", "")] * (more > 0)
             image = card(rows, colour, self._text_size)
             if (place := placement.around(image.size, middle)) is not None:
                 leader = np.stack([middle, middle.clip(place[:2] + 4, place[2:] - 4)])

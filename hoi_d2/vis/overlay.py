@@ -10,7 +10,7 @@ from hoi_d2.data.images import ImageLike, fitted_size
 from hoi_d2.structures import HOIRecord
 from hoi_d2.vis.canvas import Canvas, Link
 from hoi_d2.vis.labels import Row
-from hoi_d2.vis.wording import describe, is_interaction
+from hoi_d2.vis.wording import describe, is_interaction, score_text
 
 # Below this score, most boxes outside any interaction are fragments or duplicates.
 SURE_BOX = 0.7
@@ -32,6 +32,7 @@ def draw_overlay(
     Args:
         image: the photo that `record.boxes` refer to, as a path, PIL image or RGB array.
         max_pairs, max_verbs: how many of the best-scoring pairs, and verbs of a pair, to draw.
+            A card says how many more verbs it has.
             By default, those are 20 pairs and then the best pair of each other person.
             Annotations have no scores, and are drawn in full.
         show_no_interaction: also draw HICO-DET's "no_interaction" pairs.
@@ -53,8 +54,8 @@ def draw_overlay(
         if pair not in pairs and (has_room or (max_pairs is None and pair[0] not in shown)):
             pairs[pair] = []
             shown.add(pair[0])
-        if pair in pairs and len(pairs[pair]) < max_verbs:
-            score = "" if record.scores is None else f"{record.scores[row]:.0%}"
+        if pair in pairs:
+            score = "" if record.scores is None else score_text(record.scores[row])
             _, verb, _ = describe(record, row)
             pairs[pair].append((verb, score))
 
@@ -62,7 +63,7 @@ def draw_overlay(
     if record.box_scores is not None:
         other_boxes = np.argsort(-record.box_scores, kind="stable")[:_MAX_OTHER_BOXES]
         other_boxes = other_boxes[record.box_scores[other_boxes] >= SURE_BOX]
-    links = [Link(*pair, text) for pair, text in pairs.items()]
+    links = [Link(*pair, text, most_rows=max_verbs) for pair, text in pairs.items()]
     return Canvas(image, record).draw(links, other_boxes.tolist())
 
 

@@ -1,12 +1,8 @@
 """An evaluation as one self-contained HTML page."""
 
-import base64
-import io
-from importlib.resources import files
 from itertools import islice
 from typing import Any
 
-import jinja2
 import numpy as np
 from PIL import Image
 
@@ -19,7 +15,7 @@ from hoi_d2.evaluation.results import Evaluation
 from hoi_d2.evaluation.text import summary_rows
 from hoi_d2.files import PathLike, atomic_path
 from hoi_d2.structures import NO_OBJECT, HOIRecord, box_iou
-from hoi_d2.vis.overlay import draw_overlay
+from hoi_d2.vis.gallery import picture_url, template
 
 _FIGURES_PER_CAUSE = 4
 _MAX_MISTAKES_TRIED = 20_000
@@ -59,8 +55,7 @@ def write_report(path: PathLike, evaluation: Evaluation, images: PathLike | None
 
     notes = list(evaluation.notes)
     gallery = {} if images is None else _gallery(evaluation, analysis, images, notes)
-    template = (files("hoi_d2.vis") / "report.html").read_text("utf-8")
-    page = jinja2.Template(template, autoescape=True, trim_blocks=True, lstrip_blocks=True).render(
+    page = template("report.html").render(
         title=evaluation.protocol.title,
         annotations=evaluation.protocol.annotations.source,
         predictions=evaluation.alignment.source,
@@ -146,12 +141,6 @@ def _nearest(record: HOIRecord, focus: HOIRecord, count: int) -> HOIRecord:
 
 
 def _picture(pixels: np.ndarray, record: HOIRecord) -> str:
-    """A JPEG as a data URL, with only the boxes that the interactions use."""
     photo = Image.fromarray(pixels)
     record = record.replace(width=photo.width, height=photo.height)
-    record = record.select_boxes(np.setdiff1d([record.subjects, record.objects], NO_OBJECT))
-    photo = photo.resize(fitted_size(*photo.size, _PICTURE_SIDE))
-    drawn = draw_overlay(photo, record.resized(*photo.size), show_no_interaction=True)
-    content = io.BytesIO()
-    Image.fromarray(drawn).save(content, "JPEG", quality=82)
-    return "data:image/jpeg;base64," + base64.b64encode(content.getvalue()).decode()
+    return picture_url(photo.resize(fitted_size(*photo.size, _PICTURE_SIDE)), record)

@@ -1,11 +1,49 @@
 """CSV files that spreadsheets read correctly: as UTF-8, and without running names as formulas."""
 
 import csv
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TextIO
 
+import numpy as np
+
+from hoi_d2.structures import NO_OBJECT, HOIRecord
+from hoi_d2.vis.wording import describe, is_interaction
+
 _FORMULA_STARTS = ("=", "+", "-", "@")
+_CORNERS = "x1", "y1", "x2", "y2"
+BOX_COLUMNS = [*(f"person_{c}" for c in _CORNERS), "object", *(f"object_{c}" for c in _CORNERS)]
+
+INTERACTION_COLUMNS = [
+    *("file_name", "time", "who", "verb", "role", "with", "phrase", "score"),
+    *BOX_COLUMNS,
+]
+
+
+def box_cells(record: HOIRecord, row: int) -> list[object]:
+    """The `BOX_COLUMNS` of one interaction. A cell is None where there is no object."""
+    person, thing = record.boxes[[record.subjects[row], record.objects[row]]].round(1).tolist()
+    if record.objects[row] == NO_OBJECT:
+        return [*person, *[None] * 5]
+    return [*person, record.vocabulary.objects[record.classes[record.objects[row]]], *thing]
+
+
+def interaction_rows(record: HOIRecord) -> list[list[object]]:
+    """One row of `INTERACTION_COLUMNS` for each interaction."""
+    vocabulary, rows = record.vocabulary, []
+    for row in np.flatnonzero(is_interaction(record)).tolist():
+        who, _, target = describe(record, row)
+        phrase = vocabulary.phrases[record.actions[row]] if vocabulary.phrases else None
+        score = None if record.scores is None else round(float(record.scores[row]), 4)
+        names = who, *vocabulary.actions[record.actions[row]], target or None, phrase
+        rows.append([record.file_name, record.time, *names, score, *box_cells(record, row)])
+    return rows
+
+
+def append_interactions(path: Path, record: HOIRecord) -> None:
+    with open_table(path) as table:
+        header: list[Sequence[object]] = [INTERACTION_COLUMNS] * (table.tell() == 0)
+        write_rows(table, [*header, *interaction_rows(record)])
 
 
 def open_table(path: Path) -> TextIO:

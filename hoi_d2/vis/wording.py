@@ -35,6 +35,18 @@ def describe(record: HOIRecord, row: int) -> tuple[str, str, str]:
     return box_name(record, record.subjects[row]), verb, box_name(record, record.objects[row])
 
 
+def score_text(score: float) -> str:
+    """As in thresholds and in files, only shorter."""
+    return f"{score:.2f}"
+
+
+def clock_time(seconds: float) -> str:
+    """As players show it: "1:05", or "1:01:05"."""
+    minutes, seconds = divmod(int(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours}:{minutes:02}:{seconds:02}" if hours else f"{minutes}:{seconds:02}"
+
+
 def printable(text: str) -> str:
     """One line, without the control characters that a terminal would obey."""
     return "".join(character if character.isprintable() else " " for character in text)

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -11,14 +12,18 @@ import urllib.request
 from contextlib import contextmanager
 from urllib.parse import urlsplit
 
+import av
+import numpy as np
 import pytest
 import rectangles
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 from rectangles import RectanglePredictor, apart, holding
 
+import hoi_d2
 from hoi_d2.app.server import serve
 from hoi_d2.errors import HOIError
+from hoi_d2.search import search
 from hoi_d2.video import VideoWriter
 
 expect.set_options(timeout=60_000)
@@ -67,6 +72,17 @@ def expect_status(page, text):
     expect(page.get_by_label("Status")).to_have_value(text)
 
 
+def cells(page):
+    return page.locator("#table td").all_inner_texts()
+
+
+def write_clip(path, frames, rate=10):
+    with VideoWriter(path) as clip:
+        for number, pixels in enumerate(frames):
+            clip.write(pixels, number / rate)
+    return path
+
+
 def download(page, name):
     with page.expect_download() as started:
         page.locator(f"a[download='{name}']").click()
@@ -84,20 +100,24 @@ def test_a_photo_from_upload_to_download(page, predictor, tmp_path):
     expect_status(page, "photo.png: 2 interactions with a score of 0.2 or more.")
     expect(page.locator("#table")).to_contain_text("look at")
     line = json.loads(download(page, "predictions.jsonl"))
-    assert line == predictor(holding(), threshold=0.2).replace(file_name="photo.png").to_dict()
+    wanted = predictor(holding(), threshold=0.2).replace(file_name="photo.png", tracks=[1, 2])
+    assert line == wanted.to_dict()
+    assert cells(page)[:4] == ["person 1", "hold", "ball 2", "0.90"]
+    assert "photo.png,,person 1,hold,,ball 2,,0.9," in download(page, "interactions.csv")
 
     picture = page.locator("#picture img")
-    for view in "Graph attention", "Attention map":
-        before = picture.get_attribute("src")
-        page.get_by_label(view).check()
-        expect(picture).not_to_have_attribute("src", before)
-        expect(page.get_by_label("person 1")).to_be_checked()
+    before = picture.get_attribute("src")
+    page.get_by_label("person 1").check()
+    expect(picture).not_to_have_attribute("src", before)
+    expect_status(page, re.compile("The picture links person 1 to each thing"))
     assert len(predictor.calls) == calls + 1  # The comparison above, and none by the page.
 
     phrases = page.get_by_placeholder("pet dog")
-    phrases.fill("<b>pet</b> ball")
+    phrases.fill("<b>${1+1}{{x}}</b> ball")
     phrases.press("Enter")
-    expect(page.locator("#table")).to_contain_text("<b>pet</b>")
+    expect(page.locator("#table")).to_contain_text("<b>${1+1}{{x}}</b>")
+    phrases.fill("")
+    expect(page.locator("#table")).to_contain_text("hold")
     phrases.fill("climb <i>ladder</i>")
     phrases.press("Enter")
     expect_status(page, "The detector knows no <i>ladder</i>.")
@@ -105,10 +125,7 @@ def test_a_photo_from_upload_to_download(page, predictor, tmp_path):
 
 
 def test_a_clip_plays_and_follows_the_threshold(page, predictor, tmp_path):
-    with VideoWriter(tmp_path / "clip.mp4") as clip:
-        for number, pixels in enumerate([apart()] * 10 + [holding()] * 10):
-            clip.write(pixels, number / 10)
-    upload(page, tmp_path / "clip.mp4")
+    upload(page, write_clip(tmp_path / "clip.mp4", [apart()] * 10 + [holding()] * 10))
     expect_status(page, "clip.mp4: 1 event with a score of 0.5 or more.")
     page.wait_for_function("document.querySelector('video')?.readyState >= 2")
     assert page.evaluate("document.querySelector('video').duration") == pytest.approx(2)
@@ -126,7 +143,144 @@ def test_a_broken_upload_is_explained_and_the_next_one_works(page, tmp_path):
     expect_status(page, "Cannot read notes.jpg: it is damaged, or not a photo.")
     Image.fromarray(holding()[:1]).save(tmp_path / "strip.heic")
     upload(page, tmp_path / "strip.heic")
-    expect_status(page, "strip.heic: 0 interactions with a score of 0.5 or more.")
+    expect_status(page, re.compile("^strip.heic: 0 interactions .* Nobody was found. Try"))
+
+
+def test_an_empty_result_shows_the_nearest_misses(page, tmp_path):
+    Image.fromarray(apart()).save(tmp_path / "a.png")
+    for path in tmp_path / "a.png", write_clip(tmp_path / "a.mp4", [apart()] * 5):
+        upload(page, path)
+        expect_status(page, re.compile(f"^{path.name}: 0 .* Lower the threshold"))
+        expect(page.locator("#table")).to_contain_text("Nearest misses")
+        assert cells(page)[1] == "look at" and "0.30" in cells(page)
+
+
+def test_a_threshold_can_be_typed_key_by_key(page, tmp_path):
+    Image.fromarray(holding()).save(tmp_path / "a.png")
+    upload(page, tmp_path / "a.png")
+    expect_status(page, "a.png: 1 interaction with a score of 0.5 or more.")
+    field = page.get_by_label("number input for Threshold")
+    for text in "5", "0.25":
+        field.clear()
+        field.press_sequentially(text, delay=400)
+    expect_status(page, "a.png: 2 interactions with a score of 0.25 or more.")
+    expect(page.locator(".toast-body, .error")).to_have_count(0)
+
+
+def test_a_long_clip_can_be_stopped_and_holds_up_no_other_tab(
+    page, browser, address, predictor, tmp_path, monkeypatch
+):
+    upload(page, write_clip(tmp_path / "short.mp4", [holding()] * 20))
+    expect(page.locator("#table")).to_contain_text("hold")
+    stream = predictor.stream_tagged
+
+    def held_up(items, **options):
+        for number, result in enumerate(stream(items, **options)):
+            yield result
+            time.sleep(0 if number < 10 else 0.5)
+
+    monkeypatch.setattr(predictor, "stream_tagged", held_up)
+    upload(page, write_clip(tmp_path / "long.mp4", [holding()] * 1000))
+    expect_status(page, "Working…")
+    expect(page.locator("#table")).to_be_hidden()
+    Image.fromarray(holding()).save(tmp_path / "a.png")
+    with browser.new_page() as other:
+        other.goto(address)
+        upload(other, tmp_path / "a.png")
+        expect_status(other, "a.png: 1 interaction with a score of 0.5 or more.")
+    expect_status(page, "Working…")
+    page.get_by_role("button", name="Stop").click()
+    expect_status(page, re.compile(r"^long.mp4: 1 event .* Stopped at \d+\.\d s\.$"))
+
+
+def test_a_cut_clip_gives_what_came_before_the_cut(page, tmp_path):
+    path = write_clip(tmp_path / "cut.mp4", [holding(20 + x // 3) for x in range(100)])
+    with av.open(path) as source, av.open(path := tmp_path / "cut.mkv", "w") as target:
+        stream = target.add_stream_from_template(source.streams.video[0])
+        for packet in filter(lambda packet: packet.size, source.demux()):
+            packet.stream = stream
+            target.mux(packet)
+    path.write_bytes(path.read_bytes()[:-600])
+    upload(page, path)
+    expect_status(page, re.compile("^cut.mkv: 1 event .* Cannot read cut.mkv: it is cut off"))
+
+
+def test_the_limit_counts_the_frames_that_a_clip_has(page, tmp_path, monkeypatch):
+    monkeypatch.setattr("hoi_d2.app.analysis.MAX_FRAMES", 20)
+    upload(page, write_clip(tmp_path / "slow.mp4", [holding()] * 20, rate=1))
+    expect_status(page, "slow.mp4: 1 event with a score of 0.5 or more.")
+    upload(page, write_clip(tmp_path / "long.mp4", [holding()] * 42))
+    expect_status(page, re.compile("this clip has 21, and the page takes 20"))
+
+
+def test_a_tab_outlives_a_restart_of_the_server(browser, tmp_path):
+    Image.fromarray(holding()).save(tmp_path / "a.png")
+    with browser.new_page() as page:
+        with command(tmp_path / "first") as (process, address):
+            page.goto(address)
+            upload(page, tmp_path / "a.png")
+            expect(page.get_by_label("person 1")).to_be_visible()
+            process.terminate()
+        with command(tmp_path / "second", port=urlsplit(address).port) as (process, _):
+            page.get_by_label("person 1").click()
+            expect_status(page, re.compile("as after a restart. Drop it again"))
+            upload(page, tmp_path / "a.png")
+            expect_status(page, "a.png: 1 interaction with a score of 0.5 or more.")
+            process.terminate()
+
+
+CONTRAST = """([element, part]) => {
+  const paint = new OffscreenCanvas(1, 1).getContext("2d");
+  const light = (colour, opacity) => {
+    [paint.fillStyle, paint.globalAlpha] = [colour, opacity];
+    paint.fillRect(0, 0, 1, 1);
+    const [r, g, b] = [...paint.getImageData(0, 0, 1, 1).data].map(x => (x / 255) ** 2.2);
+    return 0.2126 * r + 0.7152 * g + 0.0722 * b + 0.05;
+  };
+  const layers = [];
+  for (let node = element; node; node = node.parentElement) layers.unshift(node);
+  const back = layers.map(node => light(getComputedStyle(node).backgroundColor, 1)).pop();
+  const style = getComputedStyle(element, part);
+  const front = light(style.color, style.opacity);
+  return Math.max(front, back) / Math.min(front, back);
+}"""
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_a_phone_shows_the_result_the_whole_table_and_the_hints(browser, address, tmp_path, scheme):
+    with browser.new_page(viewport={"width": 360, "height": 640}, color_scheme=scheme) as page:
+        page.goto(address)
+        hints = page.get_by_placeholder("pet dog"), page.get_by_text("Press Enter")
+        for hint, part in zip(hints, ("::placeholder", None), strict=True):
+            assert page.evaluate(CONTRAST, [hint.element_handle(), part]) >= 4.5
+        upload(page, write_clip(tmp_path / "a.mp4", [holding()] * 20))
+        expect(page.locator("#clip video")).to_be_in_viewport(ratio=0.9)
+        expect(page.get_by_label("Status")).to_be_in_viewport()
+        last = page.locator("#table td").last.bounding_box()
+        assert last["x"] + last["width"] <= 360
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360
+
+
+def test_a_folder_is_searched_but_only_where_that_is_allowed(browser, close_run, tmp_path):
+    from hoi_d2.data import toy
+
+    predictor = hoi_d2.HOIPredictor.from_pretrained(close_run, exact=True, device="cpu")
+    (folder := tmp_path / "photos").mkdir()
+    for seed in range(4):
+        toy.draw_scene(np.random.default_rng(seed))[0].save(folder / f"<i>{seed}.png")
+    with serve(predictor, folders=[folder]) as address, browser.new_page() as page:
+        page.goto(address)
+        page.get_by_role("tab", name="Search a folder").click()
+        page.get_by_label("Phrases", exact=True).fill("running")
+        page.get_by_role("button", name="Search", exact=True).click()
+        expect(page.get_by_label("Search result")).to_have_value("Searched 4 files.")
+        best = search(folder, "running", predictor=predictor).hits[0]
+        expect(page.locator("#hits figcaption").first).to_contain_text(f"1. {best.file_name}")
+        assert f"running,1,{best.score:.2f}"[:-1] in download(page, "results.csv")
+        page.get_by_label("Folder", exact=True).fill("..")
+        page.get_by_role("button", name="Search", exact=True).click()
+        expect(page.get_by_label("Search result")).to_have_value(re.compile("--folder DIR"))
+        expect(page.locator("#hits img")).to_have_count(0)
 
 
 def test_the_server_is_private(address):
@@ -149,13 +303,14 @@ def test_a_proxy_applies_again_once_the_page_is_up(predictor, monkeypatch):
 
 
 @contextmanager
-def command(temporary, *launcher, **variables):
+def command(temporary, *launcher, port=None, **variables):
     """Run `hoi-d2 app`, and check that it ends quietly and leaves no temporary file."""
     temporary.mkdir()
     others = {key: value for key, value in os.environ.items() if "proxy" not in key.lower()}
+    arguments = ["app", *["--port", str(port)] * bool(port)]
     with subprocess.Popen(
         # Tests that run in the background would pass on their ignored SIGINT and SIGHUP.
-        ["env", "--default-signal", *launcher, sys.executable, rectangles.__file__, "app"],
+        ["env", "--default-signal", *launcher, sys.executable, rectangles.__file__, *arguments],
         env=others | variables | {"TMPDIR": str(temporary)},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
@@ -189,9 +344,7 @@ def test_the_command_works_with_a_proxy_set(browser, tmp_path, scheme, stop):
 
 @pytest.mark.parametrize(("stop", "awaited"), [("SIGTERM", "clip.mp4"), ("SIGHUP", "overlay.mp4")])
 def test_signals_during_a_clip_leave_nothing(browser, tmp_path, stop, awaited):
-    with VideoWriter(tmp_path / "clip.mp4") as clip:
-        for number in range(1500):
-            clip.write(holding(), number / 5)
+    write_clip(tmp_path / "clip.mp4", [holding()] * 1500, rate=5)
     temporary = tmp_path / "temporary"
     with browser.new_page() as page, command(temporary) as (process, address):
         page.goto(address)

@@ -86,7 +86,7 @@ def test_one_photo():
     ]
     overlay = read_photo("output/predict/overlays/a.png.jpg")
     assert (abs(overlay.astype(int) - holding(10)) > 60).mean() > 0.03
-    assert "90%  hold ball" in result.stdout and "output/predict/overlays" in result.stdout
+    assert "0.90  hold ball" in result.stdout and "output/predict/overlays" in result.stdout
 
 
 def test_options_reach_the_model():

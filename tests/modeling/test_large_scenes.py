@@ -8,12 +8,15 @@ from detectron2.modeling import build_model
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import ndimage
+from torch.nn.utils.rnn import pad_sequence
 
 from hoi_d2 import HOIPredictor
+from hoi_d2.data.preprocessing import resize
 from hoi_d2.inference.model_folder import model_config
 from hoi_d2.inference.predictor import _warn_once
 from hoi_d2.modeling import BOX_SOURCE_REGISTRY
 from hoi_d2.modeling.boxes.sources import BoxSource
+from hoi_d2.modeling.pretrained.owl import name_queries, open_network
 from hoi_d2.structures import HOIRecord
 from hoi_d2.structures.boxes import pairwise_iou
 
@@ -29,20 +32,47 @@ class Rectangles(BoxSource):
         super().__init__(["person", "ball"], vocabulary)
 
     def forward(self, photos):
-        return list(map(self._detect, photos.rgb))
+        LOOKS.extend(image.shape for image in photos.rgb)
+        return list(map(rectangles_in, photos.rgb))
 
-    def _detect(self, image):
-        LOOKS.append(image.shape)
-        (red, green, blue), (height, width) = image.numpy() > 128, image.shape[1:]
-        green[:, width // 2 :] = False
-        rows = [
-            [xs.start / width, ys.start / height, xs.stop / width, ys.stop / height, label, 0.9]
-            for label, mask in enumerate([red, blue | green])
-            for ys, xs in ndimage.find_objects(ndimage.label(mask)[0])
-            if min(xs.stop - xs.start, ys.stop - ys.start) >= LEAST_SIDE
-        ]
-        table = torch.tensor([*rows[:MOST_BOXES], [0.0] * 6])
-        return {"boxes": table[:, :4], "labels": table[:, 4].long(), "scores": table[:, 5]}
+
+def rectangles_in(image):
+    (red, green, blue), (height, width) = image.numpy() > 128, image.shape[1:]
+    green[:, width // 2 :] = False
+    rows = [
+        [xs.start / width, ys.start / height, xs.stop / width, ys.stop / height, label, 0.99]
+        for label, mask in enumerate([red, blue | green])
+        for ys, xs in ndimage.find_objects(ndimage.label(mask)[0])
+        if min(xs.stop - xs.start, ys.stop - ys.start) >= LEAST_SIDE
+    ]
+    table = torch.tensor([*rows[:MOST_BOXES], [0.0] * 6])
+    return {"boxes": table[:, :4], "labels": table[:, 4].long(), "scores": table[:, 5]}
+
+
+class PaintedOwl:
+    """Stands in for OWL-ViT. It knows red and blue, and takes dark blue for a ball too."""
+
+    precision = "painted"
+
+    def __init__(self, network):
+        queries = name_queries(network.repo, ["person", "ball"])
+        # A classifier for each label, which gives its own name 0.4 and the other one nothing.
+        self.classifiers = (torch.linalg.pinv(queries) @ (torch.eye(2) * 9.6 - 10)).T
+
+    def __call__(self, images):
+        brighter = images.clamp(max=80) * torch.tensor([2, 0, 3])[:, None, None]
+        brighter[:, 0] = images[:, 0]
+        found = list(map(rectangles_in, brighter))
+        return (
+            pad_sequence([self.classifiers[each["labels"]] for each in found], True),
+            pad_sequence([each["boxes"] for each in found], True),
+        )
+
+
+def with_painted_owl(model):
+    network = model.box_source.inner.network
+    network.runner, network.prepare = PaintedOwl(network), lambda image: resize(image, (480, 480))
+    return model
 
 
 @pytest.fixture(scope="module")
@@ -55,7 +85,9 @@ def config(close_run):
 
 @pytest.fixture(scope="module")
 def predictor(config):
-    return HOIPredictor(config)
+    predictor = HOIPredictor(config)
+    with_painted_owl(predictor.model)
+    return predictor
 
 
 def scene(size, corners, height):
@@ -94,13 +126,31 @@ def test_a_close_look_finds_what_is_too_small_for_one_pass(predictor):
 
 
 def test_a_box_that_the_mirror_image_lacks_is_doubted(predictor):
-    pixels, people, balls = scene((640, 480), [(10, 10)], 440)
-    pixels[20:60, 230:270, 1] = 255
+    pixels, people, balls = scene((640, 480), [(10, 10)], 400)
+    pixels[20:60, 20:60] = 0, 255, 0
     record = predictor(pixels)
-    wanted = np.concatenate([people, balls, [[230, 20, 270, 60]]])
+    wanted = np.concatenate([people, balls, [[20, 20, 60, 60]]])
     scores = record.box_scores[pairwise_iou(wanted, record.boxes).argmax(axis=1)]
-    assert scores[:2] == pytest.approx(0.9, abs=0.01)
-    assert scores[2] < 0.65
+    assert (scores[:2] > 0.85).all()
+    assert scores[2] ** 2 < 0.5  # A box's score is the root of its probability.
+
+
+def test_what_only_the_open_detector_sees_is_a_candidate(predictor):
+    pixels, people, _ = scene((640, 480), [(10, 10)], 400)
+    pixels[..., 2] = 0
+    pixels[200:240, 172:212, 2] = 80
+    ball = np.array([[172.0, 200, 212, 240]])
+    assert paired(predictor(pixels), people, ball) == [1]
+    assert paired(predictor.for_video()(pixels), people, ball) == [0]
+
+
+def test_a_small_person_in_a_large_scene_is_paired_with_something_far_away(predictor):
+    pixels, people, _ = scene((2000, 1500), [(200, 1100)], 300)
+    pixels[..., 2] = 0
+    pixels[100:200, 1500:1600, 2] = 255
+    kite = np.array([[1500.0, 100, 1600, 200]])
+    assert paired(predictor(pixels), people, kite) == [1]
+    assert paired(predictor.with_verbs("kick ball")(pixels), people, kite) == [1]
 
 
 def test_a_large_portrait_is_not_tiled(predictor):
@@ -128,7 +178,10 @@ def test_people_who_are_left_out_are_mentioned(options, words, config, caplog):
     cfg = config.clone()
     cfg.MODEL.HOI.merge_from_list(options)
     _warn_once.cache_clear()
-    HOIPredictor(cfg)(grid(10, 5, 60)[0])
+    predictor = HOIPredictor(cfg)
+    if predictor.model.looks_again:
+        with_painted_owl(predictor.model)
+    predictor(grid(10, 5, 60)[0])
     assert words in caplog.text
 
 
@@ -145,7 +198,9 @@ def test_nobody_is_lost_in_a_panorama(predictor, height, shift, upright):
 
 def test_free_phrases_get_one_answer_for_each_person_of_a_large_scene(predictor):
     pixels, people, _ = scene((3600, 480), [(200 + 560 * place, 30) for place in range(6)], 300)
-    record = predictor.with_verbs("playing guitar")(pixels)
+    asked = predictor.with_verbs("playing guitar")
+    asked.model.phrases.open_detector.network = open_network(asked.cfg.MODEL.HOI.OPEN_DETECTOR)
+    record = asked(pixels)
     subjects, objects = record.boxes[record.subjects], record.boxes[record.objects]
     assert (pairwise_iou(people, subjects) > 0.5).sum(axis=1).tolist() == [1] * 6
     assert (record.objects >= 0).all()
@@ -167,7 +222,7 @@ def test_training_learns_from_the_windows_of_a_large_scene(config, predictor):
         actions=[action] * 6,
     )
     torch.manual_seed(0)
-    model, sample = build_model(config), tiny.sample(labels, pixels, given=False)
+    model, sample = with_painted_owl(build_model(config)), tiny.sample(labels, pixels, given=False)
     model.run_stages([sample])
     optimizer = torch.optim.Adam(model.parameters(), 0.01)
     for _ in range(25):

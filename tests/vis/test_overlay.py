@@ -94,10 +94,16 @@ def test_a_doubtful_box_shows_only_in_an_interaction():
     assert not np.array_equal(drawn, draw_overlay(PHOTO, scene(box_scores=[0.9] * 3)))
 
 
+TWO_VERBS = {"subjects": [0, 0], "objects": [1, 1], "actions": [0, 2], "scores": [0.9, 0.1]}
+
+
 def test_limits_keep_the_best_scores_and_spare_annotations():
     many = scene(subjects=[0] * 3, objects=[2, 1, 1], actions=[0, 2, 0], scores=[0.5, 0.6, 0.9])
     limits = {"max_pairs": 1, "max_verbs": 1}
-    assert np.array_equal(draw_overlay(PHOTO, many, **limits), draw_overlay(PHOTO, scene()))
+    drawn = draw_overlay(PHOTO, many, **limits)
+    # The other pair and the other verb's score are gone, but the card says that there is one more.
+    assert np.array_equal(drawn, draw_overlay(PHOTO, scene(**TWO_VERBS), **limits))
+    assert not np.array_equal(drawn, draw_overlay(PHOTO, scene()))
     labels = many.replace(scores=None)
     assert np.array_equal(draw_overlay(PHOTO, labels, **limits), draw_overlay(PHOTO, labels))
 

@@ -6,19 +6,20 @@ from dataclasses import dataclass, replace
 from itertools import compress
 from typing import Any
 
-import numpy as np
 import torch
 from detectron2.config import CfgNode
-from scipy import optimize, special
 from torch import Tensor
 
 from hoi_d2.data.images import read_photo
 from hoi_d2.data.mapper import Sample
 from hoi_d2.data.phrases import Phrase, read_phrases
+from hoi_d2.engine.fitting import regress
 from hoi_d2.modeling import HOIRCNN
 from hoi_d2.modeling.boxes.detections import MATCH_IOU
 from hoi_d2.modeling.geometry import box_iou
+from hoi_d2.modeling.head.regions import RegionEmbedder
 from hoi_d2.modeling.phrases.bank import Bank, embed_clauses
+from hoi_d2.modeling.phrases.observation import baselines
 from hoi_d2.modeling.phrases.scorer import PhraseScorer
 from hoi_d2.runtime.runners import accelerate
 from hoi_d2.runtime.workers import side_by_side, worker_count
@@ -27,7 +28,6 @@ from hoi_d2.structures import NO_INTERACTION
 # Scores are probabilities where each true question comes with this many false ones. A near miss is
 # true of somebody else in the photo, or has the object of a true phrase.
 NEAR_MISSES, OTHER_MISSES = 3, 26
-RIDGE = 1.0
 # Free phrases are not complete, so one that is this like a true one is no sure negative.
 SYNONYM_LIKENESS = 0.88
 NONSENSE = "blorf", "quizzle", "snarg"
@@ -89,7 +89,8 @@ def gather(
     nouns = [name for name, _ in Counter(p.object for p in untrained).most_common(12)]
     nonsense = read_phrases([f"{verb} {noun}" for verb in NONSENSE for noun in nouns], known)
     phrases = [*phrases, *untrained, *nonsense]
-    scorer = PhraseScorer(phrases, known, [], hoi.FEATURES.SOURCE, hoi.OPEN_DETECTOR, bank)
+    regions = RegionEmbedder(hoi.FEATURES.SOURCE)
+    scorer = PhraseScorer(phrases, known, [], regions, hoi.OPEN_DETECTOR, bank)
     accelerate(scorer.to(model.device), model.device, hoi.EXACT)
     columns = [meanings.get(phrase.text.removesuffix("?")) for phrase in phrases]
 
@@ -103,13 +104,21 @@ def gather(
         if not (humans.count and truths):
             return []
         image = torch.from_numpy(read_photo(sample["file_name"])).permute(2, 0, 1)
-        open_scores, _ = scorer.find_open(model.photos([{"image": image}]), maps, scored)
-        close = scorer.examine(maps, scored, open_scores)
-        maps.crops = None
-        far = scorer.examine(maps, scored, open_scores)
-        evidence = [torch.stack(torch.broadcast_tensors(*f.evidence), dim=2) for f in (far, close)]
-        people: list[tuple[Tensor, ...]] = []
+        far, close = (scorer.observe(table, m, scored) for m in (replace(maps, crops=None), maps))
+        open_scores, _ = scorer.find_open(close, image.to(model.device))
         in_photo = {meanings[text] for _, text in truths}
+        # The bank was made from these very labels, whereas users' photos also show what it lacks.
+        rivals = scorer.observe.bank
+        if len(line["instances"]) % 2:
+            true_captions = scorer.captions[[meaning in in_photo for meaning in columns]]
+            rivals = rivals[(rivals @ true_captions.T).amax(dim=1) < SYNONYM_LIKENESS]
+        evidence = []
+        for seen in (far, close):
+            scenes = seen.views.embeddings[seen.people.view].float()
+            seen.people.baselines[:] = baselines(seen.people.embeddings.float(), scenes, rivals)
+            parts = scorer.examine(seen, open_scores).evidence
+            evidence.append(torch.stack(torch.broadcast_tensors(*parts), dim=2))
+        people: list[tuple[Tensor, ...]] = []
         for row, instance in enumerate(line["instances"]):
             fits = box_iou(humans.boxes, humans.boxes.new_tensor(instance["box"])) >= MATCH_IOU
             fits &= scored.scenes.owners
@@ -125,7 +134,7 @@ def gather(
                     ]
                 )
                 own = torch.stack([part[node] for part in evidence]).half().cpu()
-                people.append((own, close.has_crop[node].cpu() > 0, is_true, is_near))
+                people.append((own, close.people.has_crop[node].cpu() > 0, is_true, is_near))
         return people
 
     found = side_by_side(examine, photos, worker_count(model.device))
@@ -152,19 +161,6 @@ def fit_weights(examples: Examples) -> Tensor:
             misses = (is_false & kind)[rows]
             shares += misses * (count * positive[rows].sum() / misses.sum())
         weights.append(
-            _regress(evidence[rows].flatten(0, 1), is_true[rows].flatten(), shares.flatten())
+            regress(evidence[rows].flatten(0, 1), is_true[rows].flatten(), shares.flatten())
         )
     return torch.stack(weights)
-
-
-def _regress(evidence: Tensor, is_true: Tensor, shares: Tensor) -> Tensor:
-    inputs, targets, counts = (part.double().numpy() for part in (evidence, is_true, shares))
-
-    def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
-        logits = inputs @ weights
-        misfit = counts @ (np.logaddexp(0, logits) - targets * logits)
-        slope = (counts * (special.expit(logits) - targets)) @ inputs
-        return misfit + RIDGE * weights @ weights / 2, slope + RIDGE * weights
-
-    start = np.zeros(inputs.shape[1])
-    return torch.tensor(optimize.minimize(loss, start, jac=True, method="L-BFGS-B").x).float()

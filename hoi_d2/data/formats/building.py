@@ -140,6 +140,8 @@ class NamedRecords:
                     _check_labels(record)
                 records.append(record)
 
+        if not vocabulary.actions:
+            return Annotations(records, vocabulary, lists_classes=False)
         if records and all(builtin.HICO_PHOTO.search(record.file_name) for record in records):
             hico = renumbered(records, builtin.hico_vocabulary())
             if hico and all(r.vocabulary.valid[r.actions, r.object_classes].all() for r in hico):

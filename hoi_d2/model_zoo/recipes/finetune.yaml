@@ -2,7 +2,9 @@
 VERSION: 2
 MODEL:
   HOI:
-    NEW_PARTS: [roi_heads.box_predictor, roi_heads.graph_network]
+    # The box source's parts are those of OwnObjects, within Tiles or on its own.
+    NEW_PARTS: [roi_heads.box_predictor, roi_heads.graph_network, box_source.inner,
+      box_source.queries, box_source.aliases, box_source.weights]
 DATASETS:
   BOXES_ONLY: []
   TRAIN_REPEATS: []

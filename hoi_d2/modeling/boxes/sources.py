@@ -36,6 +36,9 @@ class BoxSource(Stage):
 
     label_classes: Tensor
 
+    is_distinct = False
+    """Whether it has merged the repeats of each thing. A second vote would only blur its boxes."""
+
     def __init__(self, labels: Sequence[str], vocabulary: Vocabulary) -> None:
         super().__init__()
         self.labels, classes = list(labels), []

@@ -7,6 +7,7 @@ import math
 
 import torch
 from torch import Tensor
+from torchvision.ops import box_area
 
 from hoi_d2.modeling.geometry import covered_share, grown
 
@@ -22,6 +23,9 @@ TILE_SHARE = 0.6
 MAIN_RATIO, LEAST_RATIO = 1.4, 3.2
 REACH = 0.2  # What a person handles lies within this share of their size.
 
+CUT_MARGIN = 0.015  # A box this near to a window's edge, as a share of its side, is cut off.
+MAIN_PEOPLE, MAIN_SHARE = 8, 1 / 8  # how many, and their least share of the largest one's area
+
 
 def whole(size: tuple[int, int]) -> Tensor:
     return torch.tensor([[0.0, 0.0, *size]])
@@ -29,6 +33,24 @@ def whole(size: tuple[int, int]) -> Tensor:
 
 def _sizes(people: Tensor) -> Tensor:
     return (people[..., 2:] - people[..., :2]).amax(dim=-1).clamp(min=1)
+
+
+def is_cut(boxes: Tensor, window: Tensor, frame: Tensor) -> Tensor:
+    """Whether boxes reach or cross an edge of a window that is no edge of the photo."""
+    gaps = (boxes - window) * torch.tensor([1, 1, -1, -1])
+    margins = CUT_MARGIN * (window[..., 2:] - window[..., :2]).tile(2)
+    return ((gaps < margins) & (window != frame)).any(dim=-1)
+
+
+def around_main_people(people: Tensor, size: tuple[int, int]) -> Tensor:
+    """A (4,) window. It is all zeros if there is nobody."""
+    if not len(people):
+        return torch.zeros(4)
+    areas, rows = box_area(people).topk(min(len(people), MAIN_PEOPLE))
+    main = people[rows[areas >= MAIN_SHARE * areas[0]]]
+    window = grown(torch.cat([main[:, :2].amin(dim=0), main[:, 2:].amax(dim=0)]), 0.125)
+    window = grown(window, ((0.75 * LEAST_SIDE / _sizes(window) - 1) / 2).clamp(min=0).item())
+    return window.clamp(min=0).minimum(torch.tensor(size).repeat(2)).round()
 
 
 def is_elongated(size: tuple[int, int]) -> bool:

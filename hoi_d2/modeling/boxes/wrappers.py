@@ -2,38 +2,44 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import torch
 from detectron2.config import CfgNode
 from torch import Tensor
 from torch.nn import functional as F
-from torchvision.ops import box_area
 
 from hoi_d2.data.preprocessing import resize
-from hoi_d2.modeling.boxes import windows
+from hoi_d2.errors import HOIError
+from hoi_d2.files import file_digest
+from hoi_d2.modeling.boxes import fusion, windows
 from hoi_d2.modeling.boxes.detections import BoxSelector, Detections
 from hoi_d2.modeling.boxes.sources import BoxSource
-from hoi_d2.modeling.geometry import box_iou, grown
+from hoi_d2.modeling.pretrained.frozen import FrozenNetwork, Once
+from hoi_d2.modeling.pretrained.owl import name_queries, open_network
 from hoi_d2.modeling.registry import BOX_SOURCE_REGISTRY
 from hoi_d2.modeling.stage import Photos, StageOutput, crop, size_of
 from hoi_d2.structures import Vocabulary
 
 LEAST_SCORE = 0.05
-AGREEMENT_IOU = 0.6
-CUT_MARGIN = 0.015  # A box this near to a window's edge, as a share of its side, is cut off.
-CLOSE_MARGIN, CLOSE_SIDE = 0.15, 400
-CLOSE_SHARE = 0.55  # A crop with more of the photo than this would magnify nothing.
+CLOSE_SIDE = 448
+SURE_OPEN_SCORE = 0.2  # OWL-ViT's scores are low. This one is worth about 0.8 of DETR's.
 COARSE_WEIGHT = 0.5  # for a box that only a coarser view found
 
 
 class Wrapper(BoxSource):
     """
-    Its constructor gets the source that it wraps, whose labels it keeps. Between its steps, boxes
-    are on the CPU and in the pixels of the original photo.
+    Its constructor gets the source that it wraps, whose labels it keeps and may add `more` to.
+    Between its steps, boxes are on the CPU and in the pixels of the original photo.
     """
 
-    def __init__(self, cfg: CfgNode, vocabulary: Vocabulary, inner: BoxSource) -> None:
-        super().__init__(inner.labels, vocabulary)
+    is_essential = False
+    """Whether it stays under `MODEL.HOI.FAST`."""
+
+    def __init__(
+        self, cfg: CfgNode, vocabulary: Vocabulary, inner: BoxSource, more: Sequence[str] = ()
+    ) -> None:
+        super().__init__([*inner.labels, *more], vocabulary)
         self.inner, self.uses_backbone = inner, inner.uses_backbone
         self.person_label = self.label_classes.tolist().index(vocabulary.person)
         self.selector = replace(BoxSelector.from_config(cfg, vocabulary), person=self.person_label)
@@ -58,34 +64,66 @@ class Wrapper(BoxSource):
 @BOX_SOURCE_REGISTRY.register()
 class CloseLook(Wrapper):
     """
-    Fuses a photo's boxes with those of its mirror image, and of a magnified crop around a person.
-    DETR is as sure of its mistakes as of the rest, but it seldom makes the same one twice.
+    Looks twice more at the part of a photo where the people are: with the wrapped source, mirrored
+    and magnified, and with OWL-ViT. A detector is as sure of its mistakes as of the rest, but two
+    looks seldom make the same one.
     """
 
+    is_distinct = True
+    network: FrozenNetwork
+
+    def __init__(self, cfg: CfgNode, vocabulary: Vocabulary, inner: BoxSource) -> None:
+        super().__init__(cfg, vocabulary, inner)
+        self.network = open_detector(cfg, "CloseLook")
+        self.settings += file_digest(fusion.JUDGE_FILE)
+        self._queries = Once(partial(name_queries, self.network.repo, self.labels))
+        self._judge = Once(fusion.load_judge)
+
     def forward(self, photos: Photos) -> list[StageOutput]:
+        outputs = []
+        for image, found in zip(photos.originals, self.examine(photos), strict=True):
+            # The root puts a probability on the scale of DETR's own, overconfident scores.
+            scores = self._judge()(found.evidence).sigmoid().sqrt()
+            output = {"boxes": found.boxes, "labels": found.labels, "scores": scores}
+            outputs.append(_relative(output, size_of(image)))
+        return outputs
+
+    def examine(self, photos: Photos) -> list[fusion.Candidates]:
         sizes = list(map(size_of, photos.originals))
         frames = [windows.whole(size)[0] for size in sizes]
-        looks = [[pair] for pair in zip(frames, _placed(self.inner(photos), frames), strict=True)]
-        asked: list[tuple[int, Tensor, Tensor]] = []
-        for index, [(frame, found)] in enumerate(looks):
-            people = self.people(self.selected(found, sizes[index]))
-            if len(people):
-                asked.append((index, frame, photos.images[index]))
-            around = grown(people, CLOSE_MARGIN).clamp(min=0).minimum(frame[2:].repeat(2)).round()
-            around = around[box_area(around) < CLOSE_SHARE * frame[2:].prod()]
-            if len(around):
-                window = around[box_area(around).argmax()]
-                asked.append((index, window, _magnified(crop(photos.originals[index], window))))
-        if asked:
-            indices, places, pictures = zip(*asked, strict=True)
-            mirrored = [picture.flip(2) for picture in pictures]
-            # Each picture has its final size already.
-            outputs = self.inner(replace(photos, originals=mirrored, view=lambda picture: picture))
-            for index, place, found in zip(
-                indices, places, _placed(outputs, places, mirrored=True), strict=True
-            ):
-                looks[index].append((place, found))
-        return [_relative(_fused(own), size) for own, size in zip(looks, sizes, strict=True)]
+        first = _placed(self.inner(photos), frames)
+        people = map(self.people, map(self.selected, first, sizes))
+        places = list(map(windows.around_main_people, people, sizes))
+        shown = [index for index, place in enumerate(places) if place.any()]
+        pictures = [crop(photos.originals[index], places[index]) for index in shown]
+        mirrored = [_magnified(picture).flip(2) for picture in pictures]
+        # Each of these has its final size already.
+        close = self.inner(replace(photos, originals=mirrored, view=lambda picture: picture))
+        close = _placed(close, [places[index] for index in shown], mirrored=True)
+        opened = self.network([photos.as_rgb(picture) for picture in pictures])
+        more = dict(zip(shown, zip(close, opened, strict=True), strict=True))
+
+        examined = []
+        for index, (frame, place) in enumerate(zip(frames, places, strict=True)):
+            looks = [self._look(frame, first[index])]
+            if index in more:
+                found, outputs = more[index]
+                looks += [self._look(place, found), self._open_look(place, *outputs)]
+            else:
+                looks += [fusion.Look(place, looks[0].boxes[:0], looks[0].scores[:0])] * 2
+            examined.append(fusion.candidates(looks, self.person_label))
+        return examined
+
+    def _look(self, window: Tensor, found: StageOutput) -> fusion.Look:
+        scores = F.one_hot(found["labels"], len(self.labels)) * found["scores"][:, None]
+        return fusion.Look(window, found["boxes"], scores)
+
+    def _open_look(self, window: Tensor, classifiers: Tensor, boxes: Tensor) -> fusion.Look:
+        scores = (classifiers.cpu() @ self._queries().T).sigmoid()
+        # DETR has labels that name nothing, such as "N/A".
+        scores = (scores / SURE_OPEN_SCORE).tanh() * torch.tensor([x != "N/A" for x in self.labels])
+        rows = scores.amax(dim=1) >= LEAST_SCORE
+        return fusion.Look(window, _in_pixels(boxes.cpu()[rows], window), scores[rows])
 
 
 @BOX_SOURCE_REGISTRY.register()
@@ -94,6 +132,10 @@ class Tiles(Wrapper):
     In a large scene, finds the people tile by tile, and then treats a window around each group of
     them as a photo of its own. Any other photo passes through.
     """
+
+    def __init__(self, cfg: CfgNode, vocabulary: Vocabulary, inner: BoxSource) -> None:
+        super().__init__(cfg, vocabulary, inner)
+        self.is_distinct = inner.is_distinct
 
     def forward(self, photos: Photos) -> list[StageOutput]:
         outputs = []
@@ -123,7 +165,7 @@ class Tiles(Wrapper):
             return coarse
         planned = windows.plan_windows(people, size_of(image))
         frame = windows.whole(size_of(image))[0]
-        is_seen = (~_is_cut(coarse["boxes"][:, None], planned, frame)).any(dim=1)
+        is_seen = (~windows.is_cut(coarse["boxes"][:, None], planned, frame)).any(dim=1)
         coarse["scores"] = coarse["scores"] * torch.where(is_seen, COARSE_WEIGHT, 1.0)
         return _joined([coarse, *self._look(self.inner, photos, image, planned)])
 
@@ -134,9 +176,15 @@ class Tiles(Wrapper):
         frame, looks = windows.whole(size_of(image))[0], []
         for place in places:
             (found,) = _placed(source(photos.showing([crop(image, place)])), [place])
-            found = _rows(found, ~_is_cut(found["boxes"], place, frame))
+            found = _rows(found, ~windows.is_cut(found["boxes"], place, frame))
             looks.append(self.selected(found, size_of(image)))
         return looks
+
+
+def open_detector(cfg: CfgNode, user: str) -> FrozenNetwork:
+    if not cfg.MODEL.HOI.OPEN_DETECTOR:
+        raise HOIError(f"{user} needs an OWL-ViT in MODEL.HOI.OPEN_DETECTOR.")
+    return open_network(cfg.MODEL.HOI.OPEN_DETECTOR)
 
 
 def _sides(window: Tensor) -> tuple[int, int]:
@@ -159,6 +207,10 @@ def _joined(parts: Sequence[StageOutput]) -> StageOutput:
     return {key: torch.cat([part[key] for part in parts]) for key in parts[0]}
 
 
+def _in_pixels(boxes: Tensor, window: Tensor) -> Tensor:
+    return boxes.clamp(0, 1) * (window[2:] - window[:2]).repeat(2) + window[:2].repeat(2)
+
+
 def _placed(
     outputs: Sequence[StageOutput], places: Sequence[Tensor] | Tensor, mirrored: bool = False
 ) -> list[StageOutput]:
@@ -166,10 +218,10 @@ def _placed(
     placed = []
     for output, place in zip(outputs, places, strict=True):
         found = {key: output[key].cpu() for key in ("boxes", "labels", "scores")}
-        boxes = found["boxes"].clamp(0, 1)
+        boxes = found["boxes"]
         if mirrored:
             boxes = torch.stack([1 - boxes[:, 2], boxes[:, 1], 1 - boxes[:, 0], boxes[:, 3]], dim=1)
-        found["boxes"] = boxes * (place[2:] - place[:2]).repeat(2) + place[:2].repeat(2)
+        found["boxes"] = _in_pixels(boxes, place)
         placed.append(_rows(found, found["scores"] >= LEAST_SCORE))
     return placed
 
@@ -178,30 +230,3 @@ def _relative(found: StageOutput, size: tuple[int, int]) -> StageOutput:
     # A batch needs a row to pad, and a score of zero marks one as absent.
     found = _joined([found, {k: v.new_zeros(1, *v.shape[1:]) for k, v in found.items()}])
     return found | {"boxes": found["boxes"] / torch.tensor(size).repeat(2)}
-
-
-def _is_cut(boxes: Tensor, window: Tensor, frame: Tensor) -> Tensor:
-    """Whether boxes reach or cross an edge of a window that is no edge of the photo."""
-    gaps = (boxes - window) * torch.tensor([1, 1, -1, -1])
-    margins = CUT_MARGIN * (window[..., 2:] - window[..., :2]).tile(2)
-    return ((gaps < margins) & (window != frame)).any(dim=-1)
-
-
-def _fused(looks: Sequence[tuple[Tensor, StageOutput]]) -> StageOutput:
-    """
-    Every box of some (window, boxes) looks, of which the first covers the photo. A box's score
-    becomes the mean of what each look that could see it gave to the same thing.
-    """
-    frame = looks[0][0]
-    looks = [(w, _rows(found, ~_is_cut(found["boxes"], w, frame))) for w, found in looks]
-    fused = _joined([found for _, found in looks])
-    votes, voters = [], []
-    for window, found in looks:
-        agree = box_iou(fused["boxes"][:, None], found["boxes"]) > AGREEMENT_IOU
-        agree &= fused["labels"][:, None] == found["labels"]
-        votes.append(F.pad(agree * found["scores"], (0, 1)).amax(dim=1))
-        voters.append((votes[-1] > 0) | ~_is_cut(fused["boxes"], window, frame))
-    scores = torch.stack(votes).sum(dim=0) / torch.stack(voters).sum(dim=0)
-    # The boxes of one thing now tie, so the one that was most certain is put first again.
-    rank = fused["scores"] / torch.stack(votes).amax(dim=0).maximum(fused["scores"])
-    return fused | {"scores": scores * rank**0.25}

@@ -69,14 +69,17 @@ def to_records(
             vocabulary=vocabulary,
             width=width,
             height=height,
-            attention=_attention(scored, maps, image, len(own[0])) if with_attention else None,
+            attention=attention_of(scored, maps, image, len(own[0])) if with_attention else None,
             **dict(zip(BOX_COLUMNS + INTERACTION_COLUMNS, own, strict=True)),
         )
         records.append(record)
     return records
 
 
-def _attention(scored: ScoredGraph, maps: FeatureMaps | None, image: int, count: int) -> Attention:
+def attention_of(
+    scored: ScoredGraph, maps: FeatureMaps | None, image: int, count: int
+) -> Attention:
+    """For a record with `count` boxes, of which the table's come first."""
     graph = scored.graph
     table = np.zeros((count, count))
     if scored.attention is not None:

@@ -25,6 +25,7 @@ class RegionEmbedder(nn.Module):
     def __init__(self, repo: str) -> None:
         super().__init__()
         config = fetch_json(repo, "config.json")
+        self.repo = repo
         self.num_heads = config["vision_config"].get("num_attention_heads", 12)
         with safe_open(fetch(repo, WEIGHTS_FILE), "pt") as file:
             for key in file.keys():  # noqa: SIM118
@@ -41,6 +42,14 @@ class RegionEmbedder(nn.Module):
         coverage = maps.box_weights(nodes, nodes.boxes, COVERAGE_RESOLUTION)
         logits = self._logits(maps.tokens)[nodes.image] + coverage.clamp(min=1e-12).log()[:, None]
         return self._embed(multiply_per_image(logits.softmax(dim=2), nodes, maps.tokens))
+
+    def people(self, humans: Nodes, maps: FeatureMaps) -> tuple[Tensor, Tensor]:
+        """As `forward`, but of each person's crop if there is one, which the (N,) flags say."""
+        embeddings, has_crop = self(humans, maps), torch.zeros_like(humans.image)
+        if maps.crops is None:
+            return embeddings, has_crop
+        rows, crops = maps.crops_of(humans)
+        return embeddings.index_copy(0, rows, crops), has_crop.index_fill(0, rows, 1)
 
     def whole(self, tokens: Tensor) -> Tensor:
         """SigLIP's own (B, C) unit vectors for the (B, cells, C) tokens of whole pictures."""

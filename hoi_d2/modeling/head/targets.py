@@ -33,14 +33,16 @@ class Labels:
 
 
 def read_targets(targets: Sequence[Instances | None]) -> tuple[list[HOIRecord], np.ndarray]:
-    """The records in a batch's `Instances`, and the (B, A) actions that each annotates."""
+    """The records in a batch's `Instances`, and what each annotates, as for `label_graph`."""
     fields = [t.gt_interactions for t in targets if t is not None and t.has("gt_interactions")]
     if len(fields) < len(targets):
         raise HOIError(
             "The training samples have no `gt_interactions`, which Detectron2's DatasetMapper does "
             "not supply. Build the loader with `mapper=hoi_d2.HOIMapper(cfg, True)`."
         )
-    return list(map(to_record, targets)), np.stack([field.known_actions for field in fields])
+    shape = fields[0].vocabulary.combination_ids.shape
+    known = [np.broadcast_to(f.known_actions.reshape(shape[0], -1), shape) for f in fields]
+    return list(map(to_record, targets)), np.stack(known)
 
 
 def label_graph(
@@ -50,7 +52,7 @@ def label_graph(
     An edge takes the actions of each annotated pair whose two boxes it matches in class and place.
 
     Args:
-        known_actions: (B, A) the actions that each image's data set annotates.
+        known_actions: (B, A, classes + 1) the combinations that each image's data set annotates.
     """
     device = possible.device
     truth = Detections.from_records(targets, device)
@@ -85,7 +87,7 @@ def label_graph(
     # On a person, the mark is about what they do, not about what others do to them.
     object_annotated = is_annotated(object_matches, graph.objects)
     object_annotated |= graph.objects.classes == targets[0].vocabulary.person
-    annotated = torch.from_numpy(known_actions).to(device)[image]
+    annotated = torch.from_numpy(known_actions).to(device)[image, :, graph.pair_objects.classes]
     annotated = annotated & human_annotated[graph.edge_human, None]
     annotated = annotated & (object_annotated[graph.edge_object, None] | (positive > 0))
     return Labels(positive.clamp(max=1), annotated, human_annotated, possible)

@@ -5,6 +5,7 @@ about one person and one phrase, so it does not depend on the other phrases.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,19 +15,14 @@ from torch.nn import functional as F
 from hoi_d2.data import english
 from hoi_d2.data.builtin import hico_vocabulary, vcoco_pair_vocabulary
 from hoi_d2.data.phrases import Phrase, phrase_vocabulary
-from hoi_d2.modeling.boxes.detections import Detections
-from hoi_d2.modeling.geometry import box_gap
-from hoi_d2.modeling.graph import segment_max
-from hoi_d2.modeling.head.decoding import BOX_COLUMNS, INTERACTION_COLUMNS, ScoredGraph
-from hoi_d2.modeling.head.feature_maps import FeatureMaps
+from hoi_d2.modeling.graph import segment_max, segment_sum
+from hoi_d2.modeling.head.decoding import BOX_COLUMNS, INTERACTION_COLUMNS
 from hoi_d2.modeling.head.regions import SIMILARITY_SCALE, RegionEmbedder
-from hoi_d2.modeling.head.scorers import real_interactions
 from hoi_d2.modeling.phrases.bank import Bank, embed_clauses
 from hoi_d2.modeling.phrases.objects import OpenDetector
-from hoi_d2.modeling.stage import Photos
-from hoi_d2.structures import NO_OBJECT, Action, Attention, HOIRecord, Vocabulary
+from hoi_d2.modeling.phrases.observation import Observation, Observer
+from hoi_d2.structures import NO_OBJECT, Action, HOIRecord, Vocabulary
 
-RIVALS = 20  # A likeness is measured against the mean of the bank's best few.
 SURE_PERSON = 0.8  # A box with a lower score may be no person, or only part of one.
 LEAST_LINK = 0.005  # Below these, a phrase gets no box of the detector's, or of OWL-ViT's.
 LEAST_OPEN_SCORE = 0.03
@@ -35,17 +31,15 @@ LEAST_OPEN_SCORE = 0.03
 @dataclass
 class Findings:
     """
-    For the H human nodes and E edges of one photo, and P phrases.
+    For the H people and E pairs of an observation, and P phrases.
 
     Attributes:
         evidence: F tensors that broadcast to (H, P).
-        has_crop: (H,)
         trained: (H, P) the trained model's best score, where it has the phrase as a class.
-        links: (E, P) how well each edge's object suits each phrase.
+        links: (E, P) how well each pair's object suits each phrase.
     """
 
     evidence: list[Tensor]
-    has_crop: Tensor
     trained: Tensor
     links: Tensor
 
@@ -54,7 +48,8 @@ class PhraseScorer(nn.Module):
     """
     Args:
         known: the vocabulary of the trained model, whose scores are part of the evidence.
-        language_repo, open_repo: the SigLIP of that model's features, and an OWL-ViT.
+        regions: from the SigLIP of that model's features.
+        open_repo: an OWL-ViT.
 
     Attributes:
         vocabulary: that of the results.
@@ -65,13 +60,14 @@ class PhraseScorer(nn.Module):
         phrases: Sequence[Phrase],
         known: Vocabulary,
         unfindable: Sequence[str],
-        language_repo: str,
+        regions: RegionEmbedder,
         open_repo: str,
         bank: Bank | None = None,
     ) -> None:
         super().__init__()
         self.vocabulary = vocabulary = phrase_vocabulary(phrases, known)
-        self.regions, bank = RegionEmbedder(language_repo), bank or Bank.load(language_repo)
+        bank = bank or Bank.load(regions.repo)
+        self.observe = Observer(known, regions, bank.embeddings)
         findable = {"", *known.objects} - set(unfindable)
         names = list(dict.fromkeys(p.object for p in phrases if p.object not in findable))
         self.open_detector = OpenDetector(open_repo, names) if names else None
@@ -81,19 +77,18 @@ class PhraseScorer(nn.Module):
         idle = [
             c._replace(verb="stand", particles=("near",) * bool(c.noun), rest=()) for c in clauses
         ]
-        captions, foils = embed_clauses(language_repo, clauses + idle).chunk(2)
+        captions, foils = embed_clauses(regions.repo, clauses + idle).chunk(2)
         columns = {
             "captions": captions,
             "foils": foils,
-            "bank": bank.embeddings,
             "weights": bank.weights,
-            "is_real": real_interactions(known),
             "classes": [object_class for _, object_class in vocabulary.combinations],
             "open_classes": [vocabulary.find_object(name) for name in names],
             "open_columns": [names.index(p.object) if p.object in names else -1 for p in phrases],
             "actions": [-1 if p.trained is None else p.trained for p in phrases],
             "is_own": [
-                p.trained is not None and _is_own(known.actions[p.trained]) for p in phrases
+                p.trained is not None and _is_own(known.actions[p.trained], p.object)
+                for p in phrases
             ],
             "is_word": [p.trained is not None or _makes_sense(p) for p in phrases],
         }
@@ -103,9 +98,7 @@ class PhraseScorer(nn.Module):
 
     captions: Tensor
     foils: Tensor
-    bank: Tensor
     weights: Tensor
-    is_real: Tensor
     classes: Tensor
     open_classes: Tensor
     open_columns: Tensor
@@ -113,92 +106,87 @@ class PhraseScorer(nn.Module):
     is_own: Tensor
     is_word: Tensor
 
-    def examine(self, maps: FeatureMaps, scored: ScoredGraph, open_scores: Tensor) -> Findings:
-        """For one photo. Each part of the evidence has its weight in the bank."""
-        graph = scored.scenes.graph
-        humans = graph.humans
-        close, has_crop = self.regions(humans, maps), torch.zeros_like(humans.image)
-        if maps.crops is not None:
-            rows, crops = maps.crops_of(humans)
-            close, has_crop = close.index_copy(0, rows, crops), has_crop.index_fill(0, rows, 1)
-        scene = self.regions.whole(maps.tokens)[humans.image]
-        both = torch.stack([close, scene]).mean(dim=0)
-        own = self._margins(close)
-        # A likeness that the whole scene has belongs to the person who shows it most.
-        rivals = own + humans.scores.log()[:, None]
-        behind = own - segment_max(rivals, humans.image, maps.values.shape[0])[humans.image]
-        sides = (humans.boxes[:, 2:] - humans.boxes[:, :2]).clamp(min=1) / humans.sizes
+    def examine(self, seen: Observation, open_scores: Tensor) -> Findings:
+        """Each part of the evidence has its weight in the bank."""
+        people, pairs, verbs = seen.people, seen.pairs, seen.verbs
+        count, views = people.view.shape[0], seen.views.boxes.shape[0]
+        texts = SIMILARITY_SCALE * torch.cat([self.captions, self.foils]).T
+        close = people.embeddings.float() @ texts
+        scene = (seen.views.embeddings.float() @ texts)[people.view]
+        both, foil = ((close + scene) / 2).split(len(self.captions), dim=1)
+        baselines = SIMILARITY_SCALE * people.baselines
+        own = close[:, : len(self.captions)] - baselines[:, :1]
+
+        def behind(values: Tensor) -> Tensor:
+            """What the whole view has belongs to the person who shows it most."""
+            rivals = values + people.scores.log()[:, None]
+            return (values - segment_max(rivals, people.view, views)[people.view]).clamp(max=0)
 
         is_trained, is_open = self.actions >= 0, self.open_columns >= 0
         is_detected = (self.classes != NO_OBJECT) & ~is_open & ~is_trained
-        suits = (graph.pair_objects.classes[:, None] == self.classes) & (self.classes != NO_OBJECT)
-        any_verb = (scored.scores * self.is_real).amax(dim=1, keepdim=True)
-        trained = scored.scores[:, self.actions] * is_trained
-        touches = box_gap(graph.pair_humans.boxes, graph.pair_objects.boxes) == 0
-        links = trained + 0.1 * any_verb + 0.01 * (touches * graph.pair_objects.scores)[:, None]
+        suits = pairs.classes[:, None] == self.classes
+        trained = verbs.scores[:, None] * (verbs.actions[:, None] == self.actions)
+        trained = segment_sum(trained, verbs.pair, pairs.person.shape[0])
+        links = trained + (0.1 * pairs.any_verb + 0.01 * pairs.touch)[:, None]
 
         def best(values: Tensor) -> Tensor:
-            return segment_max(values * suits, graph.edge_human, humans.count).clamp(min=0)
+            return segment_max(values * suits, pairs.person, count).clamp(min=0)
 
         best_trained = best(trained)
-        open_evidence = _log_scale(F.pad(open_scores, (0, 1))[:, self.open_columns], 0.005)
+        opened = _log_scale(F.pad(open_scores, (0, 1))[:, self.open_columns], 0.005)
+        sides = (people.boxes[:, 2:] - people.boxes[:, :2]).clamp(min=1) / people.sizes
         evidence = [
-            self._margins(both),
+            both - baselines[:, 1:],
             own,
-            behind.clamp(max=0),
-            SIMILARITY_SCALE * both @ (self.captions - self.foils).T,
+            both,
+            behind(own),
+            people.hidden[:, None],
+            both - foil,
             sides.log().mean(dim=1, keepdim=True),
             _log_scale(best_trained, 0.002),
-            _log_scale(best(any_verb), 0.002) * is_detected,
-            open_evidence,
+            _log_scale(best(pairs.any_verb[:, None]), 0.002) * is_detected,
+            opened,
+            behind(5 * opened),
             *(flag.float() for flag in (is_trained, is_detected, is_open, self.is_word == 0)),
             torch.ones_like(own[:, :1]),
         ]
-        return Findings(evidence, has_crop, best_trained, links * suits)
+        return Findings(evidence, best_trained, links * suits * (self.classes != NO_OBJECT))
 
-    def _margins(self, embeddings: Tensor) -> Tensor:
-        """(N, P) how much better each phrase fits than the best of the bank."""
-        baseline = (embeddings @ self.bank.T).topk(RIVALS, dim=1).values.mean(dim=1, keepdim=True)
-        return SIMILARITY_SCALE * (embeddings @ self.captions.T - baseline)
-
-    def find_open(
-        self, photos: Photos, maps: FeatureMaps, scored: ScoredGraph
-    ) -> tuple[Tensor, Tensor]:
-        """For the N names that only OWL-ViT knows: (H, N) scores and (H, N, 4) boxes."""
-        humans = scored.scenes.graph.humans
-        if self.open_detector is None:
-            return humans.boxes[:, :0], humans.boxes[:, None][:, :0]
-        scores, boxes = self.open_detector(photos, maps, humans)
-        if maps.windows is not None:
-            corners = maps.windows[humans.image, :2] * scored.graph.humans.sizes
-            boxes = boxes + corners.repeat(1, 2)[:, None]
-        return scores, boxes
-
-    def forward(
-        self, photos: Photos, table: Detections, maps: FeatureMaps, scored: ScoredGraph
-    ) -> list[Tensor]:
-        """One photo's `BOX_COLUMNS` and `INTERACTION_COLUMNS`. New boxes follow the table's."""
-        open_scores, open_boxes = self.find_open(photos, maps, scored)
-        found, graph = self.examine(maps, scored, open_scores), scored.graph
-        weights = self.weights[found.has_crop]
+    def score(self, seen: Observation, open_scores: Tensor) -> tuple[Tensor, Tensor]:
+        """The (H, P) scores and `Findings.links`, for one photo or for many that are joined."""
+        found, people = self.examine(seen, open_scores), seen.people
+        weights = self.weights[people.has_crop]
         logits = sum(weights[:, [column]] * part for column, part in enumerate(found.evidence))
-        is_person = (graph.humans.scores / SURE_PERSON).clamp(max=1).square()
+        is_person = (people.scores / SURE_PERSON).clamp(max=1).square()
         scores = torch.as_tensor(logits).sigmoid() * is_person[:, None]
         scores = torch.where(self.is_own > 0, found.trained, scores)
-        scores = scores * scored.scenes.owners[:, None]
+        return scores * people.is_owner[:, None], found.links
+
+    def find_open(self, seen: Observation, image: Tensor | None) -> tuple[Tensor, Tensor]:
+        """
+        For the N names that only OWL-ViT knows: (H, N) scores and (H, N, 4) boxes. With no (3, H,
+        W) RGB image, nothing is found.
+        """
+        if self.open_detector and image is not None:
+            return self.open_detector(image, seen)
+        nothing = seen.people.boxes[:, None].expand(-1, len(self.open_classes), -1) * 0
+        return nothing[..., 0], nothing
+
+    def forward(self, seen: Observation, image: Tensor | None) -> list[Tensor]:
+        """One photo's `BOX_COLUMNS` and `INTERACTION_COLUMNS`. New boxes follow the detector's."""
+        open_scores, open_boxes = self.find_open(seen, image)
+        scores, links = self.score(seen, open_scores)
 
         # A person's score goes to the best of the detector's boxes, and less to the others.
-        links = found.links * (found.links >= LEAST_LINK)
-        best = segment_max(links, graph.edge_human, graph.humans.count)
+        links = links * (links >= LEAST_LINK)
+        best = segment_max(links, seen.pairs.person, scores.shape[0])
         edges, linked = links.nonzero().unbind(1)
-        linked_people = graph.edge_human[edges]
+        linked_people = seen.pairs.person[edges]
         shares = links[edges, linked] / best[linked_people, linked]
 
         # The other scores go to OWL-ViT's box, or to no box.
         people, phrases = ((best <= 0) & (scores > 0)).nonzero().unbind(1)
-        boxes, classes, box_scores = (
-            column[table.present] for column in (table.boxes, table.classes, table.scores)
-        )
+        boxes, classes, box_scores = seen.things
         objects = torch.full_like(people, NO_OBJECT)
         if self.open_detector:
             columns = self.open_columns[phrases]
@@ -213,29 +201,24 @@ class PhraseScorer(nn.Module):
             boxes, classes = torch.cat([boxes, new[:, :4]]), torch.cat([classes, new[:, 4].long()])
             box_scores = torch.cat([box_scores, uses[:, 0]])
 
-        subjects = graph.humans.row[torch.cat([linked_people, people])]
-        objects = torch.cat([graph.pair_objects.row[edges], objects])
+        subjects = seen.people.thing[torch.cat([linked_people, people])]
+        objects = torch.cat([seen.pairs.thing[edges], objects])
         values = torch.cat([scores[linked_people, linked] * shares**2, scores[people, phrases]])
         values, order = values.sort(descending=True)
         actions = torch.cat([linked, phrases])
         return [boxes, classes, box_scores, subjects[order], objects[order], actions[order], values]
 
-    def to_record(self, record: HOIRecord, columns: Sequence[Tensor]) -> HOIRecord:
-        """The trained model's record, with the result of `forward` in place of its own."""
+    def to_record(self, columns: Sequence[Tensor], width: int, height: int) -> HOIRecord:
+        """The result of `forward`."""
         arrays = (column.detach().cpu().numpy() for column in columns)
-        fields = dict(zip(BOX_COLUMNS + INTERACTION_COLUMNS, arrays, strict=True))
-        more, attention = (0, len(fields["boxes"]) - len(record.boxes)), record.attention
-        if attention:
-            maps = attention.maps
-            maps = None if maps is None else np.pad(maps, [more, (0, 0), (0, 0)])
-            attention = Attention(np.pad(attention.graph, more), maps)
-        return record.replace(vocabulary=self.vocabulary, attention=attention, **fields)
+        fields: Any = dict(zip(BOX_COLUMNS + INTERACTION_COLUMNS, arrays, strict=True))
+        return HOIRecord(vocabulary=self.vocabulary, width=width, height=height, **fields)
 
 
-def _is_own(action: Action) -> bool:
-    """A verb of a user's own means what their labels say, whatever it means to SigLIP."""
+def _is_own(action: Action, name: str) -> bool:
+    """A class of a user's own means what their labels say, whatever it means to SigLIP."""
     builtin = hico_vocabulary(), vcoco_pair_vocabulary()
-    return all(vocabulary.find_action(*action) is None for vocabulary in builtin)
+    return all(None in (each.find_action(*action), each.find_object(name)) for each in builtin)
 
 
 def _makes_sense(phrase: Phrase) -> bool:

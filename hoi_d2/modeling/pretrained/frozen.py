@@ -88,9 +88,9 @@ class FrozenNetwork:
         """The outputs for each (3, H, W) RGB image, in float32."""
         images = [self.prepare(image) for image in images]
         results: list[tuple[Tensor, ...]] = [()] * len(images)
-        run = self.runner or self.module().to(images[0].device)
         # Only equal sizes share a batch, because padding would change the results.
         for group in group_by(images, lambda image: image.shape):
+            run = self.runner or self.module().to(images[0].device)
             # The trainer's autocast would change the precision, which is part of the cache key.
             with torch.autocast(images[0].device.type, enabled=False):
                 outputs = run(torch.stack([images[position] for position in group]))

@@ -70,11 +70,11 @@ class OwlNetwork(nn.Module):
         self.model: Any = model
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        grid, _ = self.model.image_embedder(self.normalize(images))
+        grid, _ = self.model.image_embedder(self.normalize(images), interpolate_pos_encoding=True)
         cells, head = grid.flatten(1, 2), self.model.class_head
         classifiers = [F.normalize(head.dense0(cells).float(), dim=-1), head.logit_shift(cells)]
         scale = F.elu(head.logit_scale(cells)) + 1
-        boxes = self.model.box_predictor(cells, grid)
+        boxes = self.model.box_predictor(cells, grid, interpolate_pos_encoding=True)
         return torch.cat(classifiers, dim=-1) * scale, _corners(boxes)
 
 
