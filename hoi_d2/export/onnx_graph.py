@@ -22,7 +22,7 @@ from hoi_d2.runtime.proof import check_outputs, sample_photo
 
 OPSET = 18  # the first with antialiased resizing and a scatter that takes maxima
 OUTPUTS = [*BOX_COLUMNS, *INTERACTION_COLUMNS]
-PROOF_SIZE, PROOF_TOLERANCE = (430, 367), 0.02
+PROOF_SIZE, PROOF_TOLERANCE, PROOF_BOXES = (430, 367), 0.02, 10
 
 
 class TensorPipeline(nn.Module):
@@ -48,7 +48,10 @@ class TensorPipeline(nn.Module):
         else:
             (found,) = model.box_source(photos)
             table = model.detections({key: value[None] for key, value in found.items()}, sizes)
-            raw += [found["boxes"]] * bool(model.box_source.network)
+            # The detector's boxes come first. Among those that a wrapper adds, ties have no order.
+            detector = model.box_source.detector
+            rows = None if model.box_source is detector else PROOF_BOXES
+            raw += [found["boxes"][:rows]] * bool(detector.network)
         filled = image_size(features["map"][..., 0])
         maps = FeatureMaps(features["map"][None], features["extent"][None], filled[None])
         scored = model.roi_heads.score(table, maps)

@@ -28,6 +28,7 @@ CREATE TABLE IF NOT EXISTS thumbnails (
     id INTEGER PRIMARY KEY REFERENCES pictures ON DELETE CASCADE, checksum, webp
 );
 PRAGMA foreign_keys = ON;
+PRAGMA secure_delete = ON;
 """
 _PHOTO_TIME = -1.0  # NULL would not count as a repeat of itself.
 _WAIT_SECONDS = 600

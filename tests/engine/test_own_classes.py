@@ -131,7 +131,9 @@ def test_sorted_folders_give_a_model_that_works_everywhere(train, tmp_path, pain
 
 
 def assert_exported(model, folder):
-    """With the tiny random networks, which ONNX can trace."""
+    """With the tiny random networks, which ONNX can trace, and whose boxes are all doubtful."""
+    settings = model / "config.yaml"
+    settings.write_text(settings.read_text().replace("SCORE_THRESH: 0.25", "SCORE_THRESH: 0.01"))
     export_onnx(model, folder / "model.onnx")
     photo = np.array(toy.draw_scene(np.random.default_rng(3))[0])
     *_, scores = onnxruntime.InferenceSession(folder / "model.onnx").run(None, {"photo": photo})

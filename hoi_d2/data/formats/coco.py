@@ -26,7 +26,7 @@ class _Annotation(msgspec.Struct, gc=False):
     image_id: Id
     category_id: Id
     bbox: Box
-    iscrowd: bool | None = False
+    iscrowd: bool | float | None = False
 
 
 class _File(msgspec.Struct):

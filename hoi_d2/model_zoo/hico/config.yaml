@@ -2,7 +2,7 @@ DATALOADER: {NUM_WORKERS: 0}
 DATASETS:
   BOXES_ONLY: [hico_boxes, vcoco_boxes]
   TRAIN: [people_photos, vcoco_photos, vcoco_boxes, hico_boxes]
-  TRAIN_REPEATS: [1.0, 1.0, 0.2, 0.04]
+  TRAIN_REPEATS: [1.0, 2.0, 0.4, 0.04]
 INPUT:
   FORMAT: RGB
   MAX_PIXELS: 13000000
@@ -21,6 +21,7 @@ MODEL:
       MAX_PEOPLE: 500
       NAME: TransformersDetector
       NMS_THRESH: 0.4
+      OWN_OBJECTS: []
       SCORE_THRESH: 0.15
       SOURCE: facebook/detr-resnet-50@1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b
       VOTING: true

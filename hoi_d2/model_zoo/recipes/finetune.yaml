@@ -2,8 +2,8 @@
 VERSION: 2
 MODEL:
   HOI:
-    # The box source's parts are those of OwnObjects, within Tiles or on its own.
-    NEW_PARTS: [roi_heads.box_predictor, roi_heads.graph_network, box_source.inner,
+    # The box source's parts are those of OwnObjects.
+    NEW_PARTS: [roi_heads.box_predictor, roi_heads.graph_network,
       box_source.queries, box_source.aliases, box_source.weights]
 DATASETS:
   BOXES_ONLY: []

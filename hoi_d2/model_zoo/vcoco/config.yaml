@@ -21,6 +21,7 @@ MODEL:
       MAX_PEOPLE: 500
       NAME: TransformersDetector
       NMS_THRESH: 0.4
+      OWN_OBJECTS: []
       SCORE_THRESH: 0.15
       SOURCE: facebook/detr-resnet-50@1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b
       VOTING: true

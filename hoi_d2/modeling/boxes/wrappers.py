@@ -44,6 +44,9 @@ class Wrapper(BoxSource):
         self.person_label = self.label_classes.tolist().index(vocabulary.person)
         self.selector = replace(BoxSelector.from_config(cfg, vocabulary), person=self.person_label)
         self.settings = str(self.selector)
+        # A weight keeps its name however many wrappers are around it, since FAST removes some.
+        self.register_state_dict_post_hook(_hide_inner)
+        self.register_load_state_dict_pre_hook(_reach_inner)
 
     @property
     def detector(self) -> BoxSource:
@@ -59,6 +62,17 @@ class Wrapper(BoxSource):
     def people(self, found: StageOutput) -> Tensor:
         is_likely = found["scores"] >= windows.LIKELY_PERSON
         return found["boxes"][is_likely & (found["labels"] == self.person_label)]
+
+
+def _hide_inner(_: Wrapper, weights: dict[str, Tensor], prefix: str, *__: object) -> None:
+    for name in [name for name in weights if name.startswith(f"{prefix}inner.")]:
+        weights[prefix + name.removeprefix(f"{prefix}inner.")] = weights.pop(name)
+
+
+def _reach_inner(wrapper: Wrapper, weights: dict[str, Tensor], prefix: str, *_: object) -> None:
+    for name in wrapper.inner.state_dict():
+        if prefix + name in weights:
+            weights[f"{prefix}inner.{name}"] = weights.pop(prefix + name)
 
 
 @BOX_SOURCE_REGISTRY.register()

@@ -7,8 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from hoi_d2.modeling.boxes.detections import Detections
-from hoi_d2.modeling.geometry import box_gap, covered_share
-from hoi_d2.modeling.graph import Nodes
+from hoi_d2.modeling.geometry import box_gap
 from hoi_d2.modeling.head.decoding import ScoredGraph
 from hoi_d2.modeling.head.feature_maps import FeatureMaps
 from hoi_d2.modeling.head.regions import RegionEmbedder
@@ -44,7 +43,6 @@ class People(NamedTuple):
         is_owner: (H,) True in the one view that answers for the person.
         embeddings: (H, C) of their crop if they have one, or else of their part of the view.
         baselines: (H, 2) how well the bank fits that embedding, and its mean with the view's.
-        hidden: (H,) how much of their box lies within that of a larger person.
     """
 
     view: Tensor
@@ -56,7 +54,6 @@ class People(NamedTuple):
     has_crop: Tensor
     embeddings: Tensor
     baselines: Tensor
-    hidden: Tensor
 
 
 class Pairs(NamedTuple):
@@ -121,7 +118,6 @@ class Observer(nn.Module):
             *(humans.image, scored.graph.humans.row, humans.boxes, humans.sizes, humans.scores),
             *(scenes.owners, has_crop, close.half()),
             baselines(close, whole[humans.image], self.bank),
-            _hidden(humans),
         )
 
         edges = scenes.owned[:, 0].nonzero()[:, 0]
@@ -143,9 +139,3 @@ def baselines(close: Tensor, scene: Tensor, bank: Tensor) -> Tensor:
     """`People.baselines`, from (H, C) embeddings."""
     likeness = close @ bank.T, (close + scene) / 2 @ bank.T
     return torch.stack([part.topk(RIVALS, dim=1).values.mean(dim=1) for part in likeness], dim=1)
-
-
-def _hidden(humans: Nodes) -> Tensor:
-    inside = covered_share(humans.boxes[:, None], humans.boxes)
-    inside = inside * (inside > inside.T) * (humans.image[:, None] == humans.image) * humans.scores
-    return torch.cat([inside, torch.zeros_like(humans.scores)[:, None]], dim=1).amax(dim=1)

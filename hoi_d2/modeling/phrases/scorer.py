@@ -140,7 +140,6 @@ class PhraseScorer(nn.Module):
             own,
             both,
             behind(own),
-            people.hidden[:, None],
             both - foil,
             sides.log().mean(dim=1, keepdim=True),
             _log_scale(best_trained, 0.002),
