@@ -38,7 +38,7 @@ def add_hoi_config(cfg: CN) -> None:
     hoi.FREEZE_DETECTOR = False
     # Run frozen pretrained networks as plain float32 PyTorch, not through the fast runtime.
     hoi.EXACT = False
-    # Look once: leave out CloseLook and Tiles, and the windows and crops of CloseFeatures.
+    # Look once: OneLook replaces CloseLook, and there are no tiles, windows or crops.
     hoi.FAST = False
     # The short side, and the longest long side, to which the model brings a photo. With
     # INPUT.MIN_SIZE_TEST 0, it then has the full detail too. Empty leaves resizing to INPUT.
@@ -56,7 +56,7 @@ def add_hoi_config(cfg: CN) -> None:
     hoi.BOXES.NAME = "FasterRCNN"
     # TransformersDetector's folder, or its hub repository as owner/name or owner/name@revision.
     hoi.BOXES.SOURCE = "facebook/detr-resnet-50"
-    # Box sources that each improve on the one before: "CloseLook", "OwnObjects" and "Tiles".
+    # Box sources that each improve on the one before: CloseLook, OneLook, OwnObjects and Tiles.
     hoi.BOXES.WRAPPERS = ()
     # The classes that OwnObjects finds. `hoi-d2 train` sets them, and fits that part.
     hoi.BOXES.OWN_OBJECTS = ()

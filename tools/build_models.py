@@ -73,12 +73,13 @@ def write_ranges(args: argparse.Namespace) -> None:
         save_file({key: rows.half() for key, rows in ranges.items()}, ranges_path(network.repo))
 
 
-def write_judge(args: argparse.Namespace) -> None:
+def write_judge(name: str, args: argparse.Namespace) -> None:
     """From another third of the model-labelled photos than the one that the twin holds out."""
-    model: Any = build_fast_model(resolved(load_config(CONFIGS / "shipped/hico.yaml")))
+    cfg = load_config(CONFIGS / "shipped/hico.yaml", ["MODEL.HOI.BOXES.WRAPPERS", [name]])
+    model: Any = build_fast_model(resolved(cfg))
     records = read_annotations(PEOPLE_LABELS).records[1::HELD_OUT_STRIDE]
     records = [translate(record, model.vocabulary) for record in records]
-    box_judge.write_judge(*box_judge.gather(model.eval(), records, args.people))
+    box_judge.write_judge(name, *box_judge.gather(model.eval(), records, args.people))
 
 
 def train_twin(name: str, args: argparse.Namespace) -> HOITrainer:
@@ -143,7 +144,8 @@ def main() -> None:
     if args.ranges:
         write_ranges(args)
     if not args.output.exists():
-        write_judge(args)
+        for name in ("CloseLook", "OneLook"):
+            write_judge(name, args)
     for name, start in STEPS.items():
         train(f"shipped/{name}.yaml", args.output / name, args.output / start if start else None)
     for name in SHIPPED_MODELS:

@@ -90,6 +90,7 @@ class FineTuning:
             boxes.NAME = "GivenBoxes"
         elif self.detector not in (None, "train"):
             boxes.NAME, boxes.SOURCE = "TransformersDetector", self.detector
+            _without_close_look(cfg)
         _add_recipe(cfg, "finetune")
         cfg.OUTPUT_DIR, cfg.SEED = str(self.output), self.seed
         cfg.MODEL.DEVICE, cfg.MODEL.HOI.EXACT = self.device, self.exact
@@ -205,7 +206,7 @@ def _add_recipe(cfg: CfgNode, name: str) -> None:
 
 
 def _without_close_look(cfg: CfgNode) -> None:
-    """It takes over half of the time, and helps with the detector's own objects."""
+    """It takes over half of the time, and was fitted to DETR and its objects."""
     boxes = cfg.MODEL.HOI.BOXES
     boxes.WRAPPERS = [name for name in boxes.WRAPPERS if name != "CloseLook"]
 

@@ -141,7 +141,9 @@ class HOIRCNN(nn.Module):
     @property
     def looks_again(self) -> bool:
         """Whether `MODEL.HOI.FAST` would change anything."""
-        return self.box_source is not self.box_source.detector or self.feature_source.uses_people
+        wrappers = (part for part in self.box_source.modules() if hasattr(part, "inner"))
+        changes = (getattr(part, "one_pass", None) != type(part).__name__ for part in wrappers)
+        return any(changes) or self.feature_source.uses_people
 
     def _modules_behind(self, stage: str) -> list[Any]:
         """The modules whose weights decide a stage's output."""

@@ -54,11 +54,9 @@ def checked(cfg: CfgNode) -> CfgNode:
     upgrade_config(cfg)
     hoi = cfg.MODEL.HOI
     if hoi.FAST or hoi.BOXES.NAME == "GivenBoxes":
-        hoi.BOXES.WRAPPERS = [
-            name
-            for name in hoi.BOXES.WRAPPERS * (hoi.BOXES.NAME != "GivenBoxes")
-            if getattr(registry.get_part(_REGISTRIES["BOXES"], name), "is_essential", False)
-        ]
+        wrappers = () if hoi.BOXES.NAME == "GivenBoxes" else hoi.BOXES.WRAPPERS
+        parts = (registry.get_part(registry.BOX_SOURCE_REGISTRY, name) for name in wrappers)
+        hoi.BOXES.WRAPPERS = tuple(filter(None, (getattr(x, "one_pass", None) for x in parts)))
         if hoi.FEATURES.NAME == "CloseFeatures":
             hoi.FEATURES.NAME = "PretrainedFeatures"
     registry.get_part(BACKBONE_REGISTRY, cfg.MODEL.BACKBONE.NAME)

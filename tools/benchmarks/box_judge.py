@@ -1,33 +1,46 @@
-"""Fitting the small network that says which of the fused boxes are right."""
+"""Fitting the small networks that say which boxes are right."""
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors.torch import save_file
 from torch import Tensor
 from torch.nn import functional as F
+from torchvision.ops import batched_nms
 
 from hoi_d2.data.images import read_photo
 from hoi_d2.modeling import HOIRCNN
 from hoi_d2.modeling.boxes.detections import MATCH_IOU, Detections
-from hoi_d2.modeling.boxes.fusion import JUDGE_FILE, new_judge
-from hoi_d2.modeling.boxes.wrappers import CloseLook
+from hoi_d2.modeling.boxes.fusion import REPEAT_IOU, Candidates, judge_file, new_judge
+from hoi_d2.modeling.boxes.wrappers import LEAST_SCORE, CloseLook, Judging
 from hoi_d2.modeling.geometry import box_iou, covered_share
+from hoi_d2.modeling.stage import Photos, size_of
 from hoi_d2.runtime.workers import side_by_side, worker_count
 from hoi_d2.structures import HOIRecord
 
 STEPS = 400
 
 
+def _candidates(source: Any, photos: Photos) -> Candidates:
+    if isinstance(source, CloseLook):
+        return source.examine(photos)[0]
+    found = {key: column.cpu() for key, column in source.inner(photos)[0].items()}
+    boxes = found["boxes"] * torch.tensor(size_of(photos.originals[0])).repeat(2)
+    rows = batched_nms(boxes, found["scores"], found["labels"], REPEAT_IOU)
+    rows = rows[found["scores"][rows] >= LEAST_SCORE]
+    return Candidates(boxes[rows], found["labels"][rows], source.evidence(found)[rows])
+
+
 def gather(model: HOIRCNN, records: Sequence[HOIRecord], folder: Path) -> tuple[Tensor, Tensor]:
     """The (N, F) evidence and (N,) truth for the candidates in photos that have all their boxes."""
-    (source,) = (part for part in model.modules() if isinstance(part, CloseLook))
+    (source,) = (part for part in model.modules() if isinstance(part, Judging))
 
     @torch.no_grad()
     def examine(record: HOIRecord) -> tuple[Tensor, Tensor]:
         image = torch.from_numpy(read_photo(folder / record.file_name)).permute(2, 0, 1)
-        (found,) = source.examine(model.photos([{"image": image}]))
+        found = _candidates(source, model.photos([{"image": image}]))
         truth = Detections.from_records([record], torch.device("cpu"))
         classes = source.label_classes.cpu()[found.labels]
         same = classes[:, None] == truth.classes
@@ -44,7 +57,7 @@ def gather(model: HOIRCNN, records: Sequence[HOIRecord], folder: Path) -> tuple[
     return torch.cat(evidence), torch.cat(truth)
 
 
-def write_judge(evidence: Tensor, is_right: Tensor) -> None:
+def write_judge(name: str, evidence: Tensor, is_right: Tensor) -> None:
     torch.manual_seed(0)
     judge = new_judge(evidence.shape[1])
     optimizer = torch.optim.AdamW(judge.parameters(), 0.02, weight_decay=0.05)
@@ -54,4 +67,4 @@ def write_judge(evidence: Tensor, is_right: Tensor) -> None:
         F.binary_cross_entropy_with_logits(judge(evidence), is_right).backward()
         optimizer.step()
         schedule.step()
-    save_file(judge.state_dict(), JUDGE_FILE)
+    save_file(judge.state_dict(), judge_file(name))

@@ -14,7 +14,7 @@ MODEL:
       roi_heads.graph_network]
     VIEW_SIZE: []
     FAST: True
-    BOXES: {NAME: FasterRCNN, APPEND_GROUND_TRUTH: True}
+    BOXES: {NAME: FasterRCNN, WRAPPERS: [], APPEND_GROUND_TRUTH: True}
     SCORER: {BOX_SCORE_POWER: 1.0}
 INPUT:
   FORMAT: RGB

@@ -17,8 +17,8 @@ from hoi_d2.modeling.boxes.detections import MATCH_IOU, VOTING_POWER
 from hoi_d2.modeling.boxes.windows import is_cut
 from hoi_d2.modeling.geometry import box_iou, covered_share
 
-JUDGE_FILE = Path(__file__).with_name("judge.safetensors")
 LEAST_PROPOSAL = 0.05
+REPEAT_IOU = 0.4
 
 
 @dataclass
@@ -64,7 +64,7 @@ def candidates(looks: Sequence[Look], person: int) -> Candidates:
     boxes, labels, scores, support = boxes[rows], labels[rows], scores[rows], support[rows]
 
     evidence = [part for look in looks for part in _testimony(look, boxes, labels, frame)]
-    evidence += _rivalry(boxes, labels, scores)
+    evidence += _rivalry(boxes, labels, torch.ones(len(boxes), len(boxes)).tril(-1) * scores)
     size = (box_area(boxes).clamp(min=1) / box_area(frame[None])).log() / 4
     evidence += [support.log1p(), size, (labels == person).float()]
     return Candidates(boxes, labels, torch.stack(evidence, dim=1))
@@ -88,9 +88,27 @@ def _testimony(look: Look, boxes: Tensor, labels: Tensor, frame: Tensor) -> list
     ]
 
 
-def _rivalry(boxes: Tensor, labels: Tensor, scores: Tensor) -> list[Tensor]:
-    """How far each candidate is a part, a surrounding or another name of a better one."""
-    better = torch.ones(len(boxes), len(boxes)).tril(-1) * scores
+def lone_evidence(boxes: Tensor, labels: Tensor, scores: Tensor, person: int) -> Tensor:
+    """(N, F) for the unmerged (N, 4) boxes of a single look, in 0..1 and on any device."""
+    boxes = 1000 * boxes.clamp(0, 1)
+    overlaps = box_iou(boxes[:, None], boxes) * (labels[:, None] == labels)
+    # Near-repeats are merged later, and are no rivals.
+    better = (scores[:, None] < scores) * scores * (overlaps < REPEAT_IOU)
+    sure = scores.clamp(0.001, 0.999)
+    evidence = [
+        (sure / (1 - sure)).log() / 4,
+        (box_area(boxes).clamp(min=1) / 1000**2).log() / 4,
+        (labels == person).float(),
+        ((overlaps.square() * scores).sum(dim=1) * scores + 1).log(),
+    ]
+    return torch.stack(evidence + _rivalry(boxes, labels, better), dim=1)
+
+
+def _rivalry(boxes: Tensor, labels: Tensor, better: Tensor) -> list[Tensor]:
+    """
+    How far each candidate is a part, a surrounding or another name of a better one, whose scores
+    are in its row of the (N, N) `better`.
+    """
     same, overlaps = labels[:, None] == labels, box_iou(boxes[:, None], boxes)
     inside = covered_share(boxes[:, None], boxes)
     relations = same * inside, same * inside.T, same * overlaps, ~same * overlaps
@@ -102,8 +120,13 @@ def new_judge(inputs: int, width: int = 24) -> nn.Sequential:
     return nn.Sequential(nn.Linear(inputs, width), nn.GELU(), nn.Linear(width, 1), nn.Flatten(0))
 
 
-def load_judge() -> nn.Sequential:
-    weights = load_file(JUDGE_FILE)
+def judge_file(name: str) -> Path:
+    """For the box source of that name."""
+    return Path(__file__).with_name(f"{name}.safetensors")
+
+
+def load_judge(name: str, device: torch.device) -> nn.Sequential:
+    weights = load_file(judge_file(name), str(device))
     with torch.device("meta"):
         judge = new_judge(*reversed(weights["0.weight"].shape))
     judge.load_state_dict(weights, assign=True)

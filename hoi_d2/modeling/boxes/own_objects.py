@@ -37,7 +37,7 @@ class OwnObjects(Wrapper):
         store: if set, keeps what the networks give, so that fitting costs no second pass.
     """
 
-    is_essential = True
+    one_pass = "OwnObjects"
     network: FrozenNetwork
     queries: Tensor
     aliases: Tensor

@@ -33,8 +33,8 @@ class Wrapper(BoxSource):
     Between its steps, boxes are on the CPU and in the pixels of the original photo.
     """
 
-    is_essential = False
-    """Whether it stays under `MODEL.HOI.FAST`."""
+    one_pass: str | None = None
+    """The name of the wrapper that takes its place under `MODEL.HOI.FAST`, if any."""
 
     def __init__(
         self, cfg: CfgNode, vocabulary: Vocabulary, inner: BoxSource, more: Sequence[str] = ()
@@ -75,29 +75,59 @@ def _reach_inner(wrapper: Wrapper, weights: dict[str, Tensor], prefix: str, *_: 
             weights[f"{prefix}inner.{name}"] = weights.pop(prefix + name)
 
 
+class Judging(Wrapper):
+    """Scores boxes with a small network, whose weights are in the package."""
+
+    judge: str
+
+    def __init__(self, cfg: CfgNode, vocabulary: Vocabulary, inner: BoxSource) -> None:
+        super().__init__(cfg, vocabulary, inner)
+        self.settings += file_digest(fusion.judge_file(self.judge))
+        self._load_judge = Once(partial(fusion.load_judge, self.judge))
+
+    def scores(self, evidence: Tensor) -> Tensor:
+        """The root puts a probability near the scale of DETR's own, overconfident scores."""
+        with torch.autocast(evidence.device.type, enabled=False):
+            return self._load_judge(evidence.device)(evidence).sigmoid().sqrt()
+
+
 @BOX_SOURCE_REGISTRY.register()
-class CloseLook(Wrapper):
+class OneLook(Judging):
+    """Gives the wrapped source's boxes the kind of score that `CloseLook` gives, in one pass."""
+
+    one_pass = judge = "OneLook"
+
+    def forward(self, photos: Photos) -> list[StageOutput]:
+        return [
+            found | {"scores": self.scores(self.evidence(found)) * (found["scores"] >= LEAST_SCORE)}
+            for found in self.inner(photos)
+        ]
+
+    def evidence(self, found: StageOutput) -> Tensor:
+        columns = found["boxes"], found["labels"], found["scores"]
+        return fusion.lone_evidence(*columns, self.person_label)
+
+
+@BOX_SOURCE_REGISTRY.register()
+class CloseLook(Judging):
     """
     Looks twice more at the part of a photo where the people are: with the wrapped source, mirrored
     and magnified, and with OWL-ViT. A detector is as sure of its mistakes as of the rest, but two
     looks seldom make the same one.
     """
 
-    is_distinct = True
+    is_distinct, one_pass, judge = True, "OneLook", "CloseLook"
     network: FrozenNetwork
 
     def __init__(self, cfg: CfgNode, vocabulary: Vocabulary, inner: BoxSource) -> None:
         super().__init__(cfg, vocabulary, inner)
         self.network = open_detector(cfg, "CloseLook")
-        self.settings += file_digest(fusion.JUDGE_FILE)
         self._queries = Once(partial(name_queries, self.network.repo, self.labels))
-        self._judge = Once(fusion.load_judge)
 
     def forward(self, photos: Photos) -> list[StageOutput]:
         outputs = []
         for image, found in zip(photos.originals, self.examine(photos), strict=True):
-            # The root puts a probability on the scale of DETR's own, overconfident scores.
-            scores = self._judge()(found.evidence).sigmoid().sqrt()
+            scores = self.scores(found.evidence)
             output = {"boxes": found.boxes, "labels": found.labels, "scores": scores}
             outputs.append(_relative(output, size_of(image)))
         return outputs
