@@ -68,19 +68,23 @@ class Inputs:
         for entry in entries:
             if entry.name.startswith("."):
                 continue
-            if os.path.isdir(entry):
+            # Only a link needs a call to the system.
+            is_link = entry.is_symlink()
+            if os.path.isdir(entry) if is_link else entry.is_dir():
                 if not is_overlay_folder(Path(entry).resolve()):
                     yield from self._walk(entry.path, parents | {real})
             # Reading a pipe would never return, but a dangling link deserves its error message.
-            elif os.path.isfile(entry) or entry.is_symlink():
+            elif is_link or entry.is_file():
                 yield entry.path
 
 
 def _suffix(path: str) -> str:
-    return os.path.splitext(path)[1].lower()
+    return path[path.rfind(".") :].lower()
 
 
 def _name(path: str, root: str) -> str:
     relative = path[len(root) :].lstrip(os.sep).replace(os.sep, "/")
     # A file name may hold bytes that are no text, and JSON may not.
-    return os.fsencode(relative).decode(errors="backslashreplace")
+    return (
+        relative if relative.isascii() else os.fsencode(relative).decode(errors="backslashreplace")
+    )

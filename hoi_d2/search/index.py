@@ -5,18 +5,19 @@ import json
 import os
 import sqlite3
 import zlib
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import closing
 from itertools import batched
 from typing import NamedTuple, Self
 
 from hoi_d2.errors import HOIError
 from hoi_d2.files import cache_dir
-from hoi_d2.search.packing import TABLES
+from hoi_d2.search.packing import TABLES, DamageError, Packed
 
 # A content is named by its digest, so a file that has moved keeps its pictures. Thumbnails have a
 # table of their own, which a question does not have to read through.
 _SCHEMA = f"""
+PRAGMA page_size = 65536;
 CREATE TABLE IF NOT EXISTS files (path BLOB PRIMARY KEY, stamp, content) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS finished (content PRIMARY KEY, problem) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS pictures (
@@ -43,7 +44,7 @@ class Picture(NamedTuple):
     time: float | None
     width: int
     height: int
-    packed: Sequence[bytes]
+    packed: Packed
 
 
 class Index:
@@ -115,10 +116,9 @@ class Index:
         """Pictures with their thumbnails, and new entries of `finished`."""
         with self._db:
             for (content, time, width, height, packed), webp in pictures:
-                values = [content, _PHOTO_TIME if time is None else time, width, height]
-                values += [_checksum(packed), *packed]
+                values = [content, _PHOTO_TIME if time is None else time, width, height, *packed]
                 query = f"REPLACE INTO pictures VALUES (NULL{', ?' * len(values)})"
-                row = self._db.execute(query, values).lastrowid, _checksum([webp]), webp
+                row = self._db.execute(query, values).lastrowid, zlib.crc32(webp), webp
                 self._db.execute("INSERT INTO thumbnails VALUES (?, ?, ?)", row)
             self._db.executemany("REPLACE INTO finished VALUES (?, ?)", finished)
 
@@ -138,26 +138,10 @@ class Index:
             "USING (id) WHERE content = ? AND time = ?",
             (content, _PHOTO_TIME if time is None else time),
         ).fetchone()
-        return row and (_picture(row[:-2]), *_verified(row[-2], row[-1:]))
+        if row and not (isinstance(row[-1], bytes) and zlib.crc32(row[-1]) == row[-2]):
+            raise DamageError
+        return row and (_picture(row[:-2]), row[-1])
 
 
 def _picture(row: tuple) -> Picture:
-    time = None if row[2] == _PHOTO_TIME else row[2]
-    return Picture(row[1], time, row[3], row[4], _verified(row[5], row[6:]))
-
-
-def _checksum(blobs: Iterable[bytes]) -> int:
-    checksum = 0
-    for blob in blobs:
-        checksum = zlib.crc32(blob, checksum)
-    return checksum
-
-
-def _verified(checksum: int, blobs: Sequence[bytes]) -> Sequence[bytes]:
-    """SQLite notices damage to its own structure, but none within a value."""
-    try:
-        if _checksum(blobs) == checksum:
-            return blobs
-    except TypeError:
-        pass
-    raise sqlite3.DatabaseError("an entry is damaged")
+    return Picture(row[1], None if row[2] == _PHOTO_TIME else row[2], row[3], row[4], row[5:])

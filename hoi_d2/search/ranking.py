@@ -14,7 +14,8 @@ from hoi_d2.errors import HOIError
 from hoi_d2.inference.predictor import HOIPredictor
 from hoi_d2.modeling.graph import segment_max
 from hoi_d2.predict.inputs import InputFile
-from hoi_d2.search.index import Index
+from hoi_d2.runtime.workers import side_by_side, worker_count
+from hoi_d2.search.index import Index, Picture
 from hoi_d2.search.indexing import Progress, packing_for
 from hoi_d2.search.results import Hit
 from hoi_d2.streams import ordered_map
@@ -67,18 +68,24 @@ class Ranker:
             for rank, hit in enumerate(sorted(each, key=lambda h: (-h.score, h.path))[:top], 1)
         ]
 
-    @torch.inference_mode()
     def _scan(self) -> tuple[list[Key], np.ndarray]:
         """Every picture, and its (N, P) scores but for what OWL-ViT adds."""
         scorer, device = self._scorer, self._predictor.model.device
         phrases = len(scorer.captions)
-        keys, scores = [], [np.zeros((0, phrases), np.float32)]
-        for batch in self._index.pictures(self._contents, 30_000 // (30 + phrases)):
+
+        @torch.inference_mode()
+        def score(batch: Sequence[Picture]) -> tuple[list[Key], np.ndarray]:
             seen, pictures = self._packing.unpack([picture.packed for picture in batch], device)
             assumed = scorer.find_open(seen, None)[0] + ASSUMED_OPEN_SCORE
             by_person, _ = scorer.score(seen, assumed)
-            scores.append(segment_max(by_person.cpu(), pictures, len(batch)).numpy())
-            keys += [(picture.content, picture.time) for picture in batch]
+            best = segment_max(by_person.cpu(), pictures, len(batch))
+            return [(picture.content, picture.time) for picture in batch], best.numpy()
+
+        keys, scores = [], [np.zeros((0, phrases), np.float32)]
+        batches = self._index.pictures(self._contents, 15_000 // (30 + phrases))
+        for own_keys, own_scores in side_by_side(score, batches, worker_count(device)):
+            keys += own_keys
+            scores.append(own_scores)
         return keys, np.concatenate(scores)
 
     def _answers(

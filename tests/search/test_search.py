@@ -1,5 +1,6 @@
 import csv
 import os
+import re
 import shutil
 import sqlite3
 from pathlib import Path
@@ -191,7 +192,7 @@ def test_the_command_writes_a_table_and_a_gallery_of_text(folder, close_run, tmp
     assert "guitar" in {row["object"] for row in rows}
     page = (output / "index.html").read_text()
     assert page.count('src="data:image/jpeg') == len(rows)
-    assert "<script" not in page and "<b>é" not in page and "http" not in page.split("data:im")[0]
+    assert "<script" not in page and "<b>é" not in page and not re.search("https?:", page)
 
     (output / "results.csv").write_text("my notes")
     assert "in the way" in run().stderr

@@ -56,12 +56,13 @@ def large_index(real: Path, scratch: Path) -> Iterator[Row]:
     predictor, folder = HOIPredictor.from_pretrained(), scratch / "large"
     fill(predictor, real, folder)
     # The files are empty, so these phrases must need no new box.
-    for kind, phrase in ("new", f"petting a dog {os.getpid()} times"), ("known", "running"):
+    for kind, phrase in ("new", f"petting a dog in park {os.getpid()}"), ("known", "running"):
         elapsed, memory = run_command("search", folder, phrase, "--output", scratch / "found")
         yield row(f"{LARGE:,} indexed photos, a {kind} phrase: whole command", elapsed, "s")
         yield row("Its peak memory", memory, "GB", "under 2")
-    elapsed = seconds(lambda: search(folder, "riding a horse", predictor=predictor), 3)
-    yield row("The same in Python, with the model loaded", elapsed, "s", "under 5")
+    phrases = (f"riding a horse in field {os.getpid()} {number}" for number in range(3))
+    elapsed = seconds(lambda: search(folder, next(phrases), predictor=predictor), 3)
+    yield row("A new phrase in Python, with the networks loaded", elapsed, "s", "under 5")
 
 
 def run(data: Path) -> Iterator[Row]:

@@ -1,6 +1,7 @@
 """Combinations of verb and object as English phrases, and the embeddings of texts."""
 
 import logging
+import threading
 from collections.abc import Callable, Sequence
 from itertools import batched
 from typing import Any
@@ -12,6 +13,7 @@ from torch.nn import functional as F
 from hoi_d2.data.cache import TensorCache
 from hoi_d2.data.english import gerund
 from hoi_d2.data.translate import spoken_verb
+from hoi_d2.modeling.pretrained.frozen import Once
 from hoi_d2.modeling.pretrained.hub import fetch_folder, load_transformers, weights_digest
 from hoi_d2.modeling.pretrained.networks import is_siglip
 from hoi_d2.structures import NO_INTERACTION, Action, Vocabulary, name_key
@@ -33,8 +35,9 @@ def phrase(action: Action, object_name: str | None) -> str:
     return " ".join(["a photo of a person", *words])
 
 
+@Once
 def _text_tower(repo: str) -> Callable[[list[str]], Tensor]:
-    """The text side of a SigLIP or an OWL-ViT."""
+    """The text side of a SigLIP or an OWL-ViT. It stays loaded, for the next new phrase."""
     from transformers import AutoTokenizer
 
     project: Any
@@ -50,8 +53,11 @@ def _text_tower(repo: str) -> Callable[[list[str]], Tensor]:
     # SigLIP was trained on padded text, and reads its answer from the last position.
     padding = {"padding": "max_length", "max_length": tower.config.max_position_embeddings}
 
+    lock = threading.Lock()
+
     def embed(texts: list[str]) -> Tensor:
-        tokens = tokenizer(texts, **padding, truncation=True, return_tensors="pt")
+        with lock:  # A tokenizer refuses a second thread.
+            tokens = tokenizer(texts, **padding, truncation=True, return_tensors="pt")
         return project(tower(input_ids=tokens["input_ids"]).pooler_output)
 
     return embed
@@ -64,7 +70,7 @@ def embed_texts(repo: str, texts: Sequence[str]) -> Tensor:
     if missing := [text for text in dict.fromkeys(texts) if text not in known]:
         logger.info("Embedding %d phrases with %s", len(missing), repo)
         # Loading draws random numbers, and a run must not depend on what was stored already.
-        with torch.random.fork_rng(devices=[]):
+        with torch.random.fork_rng(devices=[]), torch.inference_mode(False):
             embed = _text_tower(repo)
         for batch in map(list, batched(missing, PHRASES_PER_BATCH, strict=False)):
             vectors = F.normalize(embed(batch), dim=1)
