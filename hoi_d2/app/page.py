@@ -16,7 +16,9 @@ if TYPE_CHECKING:
 _HOUR = 3600
 STYLE = """
 .gradio-container { --block-info-text-color: var(--body-text-color); }
-.gradio-container ::placeholder { color: var(--body-text-color) !important; opacity: .7; }
+.gradio-container ::placeholder {
+  color: var(--body-text-color) !important; opacity: .7; font-style: italic;
+}
 .status textarea { font-size: 15px; resize: none; }
 #table table { width: 100%; border-collapse: collapse; }
 #table caption { text-align: left; font-weight: 600; padding: .3rem 0; }

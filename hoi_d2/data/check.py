@@ -62,8 +62,6 @@ def check_dataset(
             findings.errors.append(str(problem))
             continue
         findings.splits.append(annotations)
-        if not any(map(len, annotations.records)):
-            findings.warnings.append(no_interactions(annotations, folder))
         for record in tqdm(annotations.records, unit="photo", disable=None, leave=False, delay=1):
             place = f"{file}: {record.file_name}"
             found, identity = Problems(), record.file_name
@@ -83,6 +81,8 @@ def check_dataset(
                 found.warnings.append(f"the photo is a copy of {first}.")
             findings.errors += [f"{place}: {text}" for text in found.errors]
             findings.warnings += [f"{place}: {text}" for text in found.warnings]
+    if findings.splits and not any(each.vocabulary.actions for each in findings.splits):
+        findings.warnings.append(no_interactions(findings.splits[0], images and images[0]))
     findings.warnings += _similar_names(findings.splits)
     return findings
 

@@ -1,5 +1,6 @@
 """A record drawn on its photo. Needs no torch, and is quick enough for video."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import BinaryIO
 
@@ -7,7 +8,8 @@ import numpy as np
 from PIL import Image
 
 from hoi_d2.data.images import ImageLike, fitted_size
-from hoi_d2.structures import HOIRecord
+from hoi_d2.structures import NO_OBJECT, HOIRecord
+from hoi_d2.structures.boxes import nesting, pairwise_iou
 from hoi_d2.vis.canvas import Canvas, Link
 from hoi_d2.vis.labels import Row
 from hoi_d2.vis.wording import describe, is_interaction, score_text
@@ -15,6 +17,7 @@ from hoi_d2.vis.wording import describe, is_interaction, score_text
 # Below this score, most boxes outside any interaction are fragments or duplicates.
 SURE_BOX = 0.7
 _USUAL_PAIRS, _MAX_OTHER_BOXES = 20, 30
+_SAME_THING_IOU = 0.8
 _LONGEST_JPEG_SIDE = 65_500
 
 
@@ -49,9 +52,13 @@ def draw_overlay(
 
     pairs: dict[tuple[int, int], list[Row]] = {}
     shown: set[int] = set()
+    repeats: set[int] = set()
     for row, pair in enumerate(zip(record.subjects.tolist(), record.objects.tolist(), strict=True)):
         has_room = len(pairs) < (_USUAL_PAIRS if max_pairs is None else max_pairs)
         if pair not in pairs and (has_room or (max_pairs is None and pair[0] not in shown)):
+            if record.scores is not None and _repeats(record, pair, pairs):
+                repeats.add(pair[1])
+                continue
             pairs[pair] = []
             shown.add(pair[0])
         if pair in pairs:
@@ -64,7 +71,20 @@ def draw_overlay(
         other_boxes = np.argsort(-record.box_scores, kind="stable")[:_MAX_OTHER_BOXES]
         other_boxes = other_boxes[record.box_scores[other_boxes] >= SURE_BOX]
     links = [Link(*pair, text, most_rows=max_verbs) for pair, text in pairs.items()]
-    return Canvas(image, record).draw(links, other_boxes.tolist())
+    return Canvas(image, record).draw(
+        links, [row for row in other_boxes.tolist() if row not in repeats]
+    )
+
+
+def _repeats(record: HOIRecord, pair: tuple[int, int], better: Iterable[tuple[int, int]]) -> bool:
+    """Whether a pair's object is a part of one that its person has already, or another name."""
+    subject, thing = pair
+    rows = [other for person, other in better if person == subject and other != NO_OBJECT]
+    if thing == NO_OBJECT or not rows or record.classes[thing] == record.vocabulary.person:
+        return False
+    boxes = record.boxes[[thing]], record.boxes[rows]
+    is_part = nesting(*boxes, share=0.9)[0] & (record.classes[rows] == record.classes[thing])
+    return bool((is_part | (pairwise_iou(*boxes)[0] > _SAME_THING_IOU)).any())
 
 
 def save_jpeg(path: Path | BinaryIO, pixels: np.ndarray) -> None:

@@ -94,6 +94,15 @@ def test_a_doubtful_box_shows_only_in_an_interaction():
     assert not np.array_equal(drawn, draw_overlay(PHOTO, scene(box_scores=[0.9] * 3)))
 
 
+def test_a_second_box_on_the_same_thing_is_not_drawn():
+    twice = scene(subjects=[0, 0], objects=[1, 2], actions=[0, 0], scores=[0.9, 0.5])
+    twice = twice.replace(box_scores=[0.9] * 3)
+    once = draw_overlay(PHOTO, twice.select_boxes([0, 1]))
+    assert not np.array_equal(draw_overlay(PHOTO, twice), once)
+    nested = twice.replace(boxes=[*twice.boxes[:2], [450, 210, 520, 290]])
+    assert np.array_equal(draw_overlay(PHOTO, nested), once)
+
+
 TWO_VERBS = {"subjects": [0, 0], "objects": [1, 1], "actions": [0, 2], "scores": [0.9, 0.1]}
 
 

@@ -106,7 +106,7 @@ def test_a_bad_record_is_named(tmp_path, old, new, message):
         ("a.jsonl.gz", gzip.compress(TEXT.encode())[:-20], "cut short"),
         ("a.json", json.dumps([GOOD]).encode(), "a line of its own"),
         ("a.json", json.dumps(GOOD, indent=2).encode(), "one record a line"),
-        ("a.json", b'{"images": [], "categories": []}', "--coco-instances"),
+        ("a.json", b'{"images": [], "categories": []}', "lists no photo"),
         ("a.json", b"[" * 100_000, "a.json"),
         ("a.json", b"[\n{},\n]", r"trailing comma in array \(line 3"),
         ("a.mat", b"MATLAB", "not a whole MATLAB file"),
