@@ -140,8 +140,6 @@ class NamedRecords:
                     _check_labels(record)
                 records.append(record)
 
-        if not vocabulary.actions:
-            return Annotations(records, vocabulary, lists_classes=False)
         if records and all(builtin.HICO_PHOTO.search(record.file_name) for record in records):
             hico = renumbered(records, builtin.hico_vocabulary())
             if hico and all(r.vocabulary.valid[r.actions, r.object_classes].all() for r in hico):
@@ -152,6 +150,7 @@ class NamedRecords:
         from_coco = all(builtin.COCO_PHOTO.search(record.file_name) for record in records)
         # V-COCO's protocol needs to know who was annotated, and only its official files say so.
         official = from_coco and any(record.unlabelled is not None for record in records)
+        official &= bool(vocabulary.actions)  # COCO's own file marks its crowds in the same way.
         if official and (vcoco := renumbered(records, builtin.vcoco_vocabulary())):
             return Annotations(vcoco, builtin.vcoco_vocabulary(), "vcoco")
         return Annotations(records, vocabulary, "pairs", lists_classes=False)
