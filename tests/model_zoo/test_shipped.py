@@ -59,8 +59,9 @@ def test_a_second_run_uses_no_network_and_loads_no_text_tower(hico, tmp_path):
 
 def test_a_phrase_that_was_never_trained_finds_its_pair(hico):
     assert hico.vocabulary.find_action("sport") is None
-    found = hico.with_verbs("sport tie, feed giraffe")(PORTRAIT, threshold=0.05)
+    found = hico.with_verbs("sport tie, eat tie, feed giraffe")(PORTRAIT, threshold=0)
     assert top(found) == ("sport", "tie")
+    assert found.scores[0] > 3 * found.scores[found.actions > 0].max()
 
 
 def test_free_phrases_tell_what_the_portrait_shows_from_what_it_does_not(hico):

@@ -195,7 +195,7 @@ def test_the_command_writes_a_table_and_a_gallery_of_text(folder, close_run, tmp
     assert "<script" not in page and "<b>é" not in page and not re.search("https?:", page)
 
     (output / "results.csv").write_text("my notes")
-    assert "in the way" in run().stderr
+    assert "in the way" in run().output
     assert (output / "results.csv").read_text() == "my notes"
 
 
