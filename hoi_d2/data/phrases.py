@@ -118,6 +118,10 @@ class _Reader:
             if role is None and known.valid[index, NO_OBJECT]
             if (words := tuple(english.split_words(verb)))
         }
+        # These also match in other words: "washes dishes" for "washing_the_dishes".
+        self.gists: dict[Clause, int] = {}
+        for words, index in self.activities.items():
+            self.gists.setdefault(_gist(english.parse(words)), index)
 
     def read(self, text: str) -> Phrase:
         if len(text) > MAX_LENGTH:
@@ -141,7 +145,7 @@ class _Reader:
         # A classifier for "ride horse" says nothing about a brown horse, or a beach.
         is_plain = not (modifiers or clause.rest or clause.subject)
         trained = self._trained_action(verb, name) if is_plain else None
-        if (activity := self._same_activity(clause)) is not None:
+        if (activity := self.gists.get(_gist(clause))) is not None:
             return Phrase(text, clause, self.known.actions[activity], "", activity)
         return Phrase(text, clause, self._spelt(Action(name_key(verb))), name, trained)
 
@@ -189,11 +193,6 @@ class _Reader:
             if spoken_verb(action) in wordings and found and self._goes_with(index, found):
                 return index
         return None
-
-    def _same_activity(self, clause: Clause) -> int | None:
-        """An action without an object in other words: "washes dishes" for "washing_the_dishes"."""
-        same = (w for w in self.activities if _gist(english.parse(w)) == _gist(clause))
-        return self.activities.get(next(same, ()))
 
     def _spelt(self, action: Action) -> Action:
         index = self.known.find_action(*action)

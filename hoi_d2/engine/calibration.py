@@ -14,15 +14,20 @@ from hoi_d2.modeling.pretrained.hub import WEIGHTS_FILE
 PRIOR_WEIGHT = 1.0
 
 
+def judged_detections(evaluation: Evaluation) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The (N,) class, score and hit of each detection that counts in the main task."""
+    protocol, columns = evaluation.protocol, []
+    for chunk in evaluation.alignment.chunks(protocol.vocabulary):
+        found, hits, _ = next(iter(protocol.judge(*chunk).values()))
+        columns.append((found.labels, found.scores, hits))
+    labels, scores, hits = map(np.concatenate, zip(*columns, strict=True))
+    return labels, scores, hits
+
+
 def fit_calibration(evaluation: Evaluation) -> tuple[float, float]:
     """Platt scaling: the slope and offset on a score's logit that best predict a hit."""
-    protocol = evaluation.protocol
-    verdicts = [
-        next(iter(protocol.judge(truth, found).values()))
-        for truth, found in evaluation.alignment.chunks(protocol.vocabulary)
-    ]
-    scores = np.concatenate([part.found.scores for part in verdicts]).clip(1e-6, 1 - 1e-6)
-    logits, hits = special.logit(scores), np.concatenate([part.hits for part in verdicts])
+    _, scores, hits = judged_detections(evaluation)
+    logits = special.logit(scores.clip(1e-6, 1 - 1e-6))
 
     def loss(parameters: np.ndarray) -> float:
         calibrated = parameters[0] * logits + parameters[1]

@@ -12,10 +12,11 @@ from tabulate import tabulate
 from hoi_d2.data.annotations import Annotations, photo_path
 from hoi_d2.data.images import fitted_size, read_photo
 from hoi_d2.engine.activities import Example, Verdicts
+from hoi_d2.engine.calibration import judged_detections
 from hoi_d2.errors import some
 from hoi_d2.evaluation import Evaluation
 from hoi_d2.files import PathLike
-from hoi_d2.structures import NO_OBJECT
+from hoi_d2.structures import NO_OBJECT, HOIRecord
 from hoi_d2.vis.gallery import Figure, Section, gallery_page, picture_url
 from hoi_d2.vis.wording import counted, score_text
 
@@ -89,12 +90,8 @@ class Report:
 
 
 def pair_report(evaluation: Evaluation, everything: Annotations, threshold: float) -> Report:
-    protocol, alignment, result = evaluation.protocol, evaluation.alignment, evaluation.main
-    columns = []
-    for chunk in alignment.chunks(protocol.vocabulary):
-        found, hits, _ = next(iter(protocol.judge(*chunk).values()))
-        columns.append((found.labels, found.scores, hits))
-    labels, scores, hits = map(np.concatenate, zip(*columns, strict=True))
+    alignment, result = evaluation.alignment, evaluation.main
+    labels, scores, hits = judged_detections(evaluation)
     vocabulary = everything.vocabulary
     # HICO-DET's classes are combinations, and those of the other protocols are actions.
     by_object = everything.protocol == "hico"
@@ -172,18 +169,17 @@ def activity_gallery(
             path = photo_path(images, example.record.file_name)
             photo = Image.fromarray(read_photo(path, exif=exif))
             boxes = example.people.boxes[verdicts.actors[row, action] :][:1]
-            record = (
-                example.record.select_boxes(np.arange(0))
-                .replace(unlabelled=None)
-                .replace(
-                    boxes=boxes,
-                    classes=[example.record.vocabulary.person] * len(boxes),
-                    subjects=[0] * len(boxes),
-                    objects=[NO_OBJECT] * len(boxes),
-                    actions=[action] * len(boxes),
-                    scores=[score] * len(boxes),
-                    tracks=None,
-                )
+            record = HOIRecord(
+                vocabulary=example.record.vocabulary,
+                file_name=example.record.file_name,
+                width=photo.width,
+                height=photo.height,
+                boxes=boxes,
+                classes=np.full(len(boxes), example.record.vocabulary.person),
+                subjects=np.zeros(len(boxes)),
+                objects=np.full(len(boxes), NO_OBJECT),
+                actions=np.full(len(boxes), action),
+                scores=np.full(len(boxes), score),
             )
             picture = picture_url(photo.resize(fitted_size(*photo.size, _PICTURE_SIDE)), record)
             yield Figure(

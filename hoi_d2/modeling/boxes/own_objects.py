@@ -44,13 +44,13 @@ class OwnObjects(Wrapper):
     weights: Tensor
 
     def __init__(self, cfg: CfgNode, vocabulary: Vocabulary, inner: BoxSource) -> None:
-        self.names = list(cfg.MODEL.HOI.BOXES.OWN_OBJECTS)
-        super().__init__(cfg, vocabulary, inner, self.names)
+        names = cfg.MODEL.HOI.BOXES.OWN_OBJECTS
+        super().__init__(cfg, vocabulary, inner, names)
         self.network = open_detector(cfg, "OwnObjects")
         text = fetch_json(self.network.repo, "config.json")["text_config"]
-        shape = len(self.names), text.get("hidden_size", 512) + 2
+        shape = len(names), text.get("hidden_size", 512) + 2
         self.register_buffer("queries", torch.zeros(shape))
-        self.register_buffer("aliases", torch.zeros(len(self.names), len(inner.labels)))
+        self.register_buffer("aliases", torch.zeros(len(names), len(inner.labels)))
         self.register_buffer("weights", torch.zeros(EVIDENCE))
         self.store: TensorCache | None = None
 
