@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import islice
 from xml.etree.ElementTree import Element, ParseError
 
 import numpy as np
@@ -14,6 +15,7 @@ from hoi_d2.errors import HOIError
 from hoi_d2.structures import NO_OBJECT, PERSON, name_key
 
 MAX_XML_BYTES = 1 << 30
+_CHUNK = 1 << 16
 
 
 @dataclass
@@ -79,7 +81,9 @@ def around(points: np.ndarray) -> list[float]:
 
 def read_xml(file: DataFile) -> Element:
     with file.open() as stream:
-        if len(content := stream.read(MAX_XML_BYTES + 1)) > MAX_XML_BYTES:
+        # Asking for the whole limit in one read would reserve that much memory for each file.
+        chunks = islice(iter(lambda: stream.read(_CHUNK), b""), MAX_XML_BYTES // _CHUNK + 1)
+        if len(content := b"".join(chunks)) > MAX_XML_BYTES:
             raise file.error(f"over {MAX_XML_BYTES >> 30} GiB of XML. Export it in parts")
     try:
         return ElementTree.fromstring(content.lstrip(b" \t\r\n"), forbid_dtd=True)
