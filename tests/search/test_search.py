@@ -137,11 +137,14 @@ def test_a_damaged_index_is_rebuilt(damage, folder, predictor, reads):
 
 
 def test_another_model_does_not_use_the_index(folder, predictor, close_run, reads):
-    search(folder, "running", predictor=predictor)
-    fast = HOIPredictor.from_pretrained(close_run, exact=True, fast=True)
-    hit = search(folder, "running", predictor=fast).hits[0]
+    before = {hit.path: hit.score for hit in search(folder, "running", predictor=predictor).hits}
+    fast = HOIPredictor.from_pretrained(close_run, exact=True, fast=True, verbs="running")
+    after = {hit.path: hit.score for hit in search(folder, "running", predictor=fast).hits}
     assert len(reads) == 16
-    assert hit.score == pytest.approx(fast.with_verbs("running")(hit.path, threshold=0).scores[0])
+    # Embeddings are float16, so another thread count can move a score by one of its steps.
+    wanted = pytest.approx({path: fast(path, threshold=0).scores[0] for path in after}, rel=1e-3)
+    assert after == wanted
+    assert {path: before.get(path) for path in after} != wanted
 
 
 @pytest.mark.parametrize("suffix", ["mp4", "cut.mp4"])
