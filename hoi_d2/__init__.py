@@ -24,6 +24,7 @@ _NEEDS_DETECTRON2 = {
 }
 _MODULES = {
     **_NEEDS_DETECTRON2,
+    "record_of_boxes": "hoi_d2.data.given_boxes",
     "HOIError": "hoi_d2.errors",
     "HOIRecord": "hoi_d2.structures",
     "Vocabulary": "hoi_d2.structures",

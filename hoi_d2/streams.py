@@ -6,10 +6,13 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 
 def ordered_map[Item, Result](
-    function: Callable[[Item], Result], items: Iterable[Item], workers: int
+    function: Callable[[Item], Result],
+    items: Iterable[Item],
+    workers: int,
+    make_pool: Callable[[int], ThreadPoolExecutor] = ThreadPoolExecutor,
 ) -> Generator[Result]:
     """A threaded `map` that reads only a few items ahead, so that memory stays flat."""
-    pool = ThreadPoolExecutor(workers)
+    pool = make_pool(workers)
     pending: deque[Future[Result]] = deque()
     try:
         for item in items:

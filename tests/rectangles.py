@@ -38,6 +38,8 @@ def apart(x=20, **options):
 
 
 class RectanglePredictor:
+    workers, skips_frames = 2, False
+
     def __init__(self, threshold=None, verbs=("hold", "look_at"), calls=None):
         self.threshold = 0.5 if threshold is None else threshold
         self.vocabulary = Vocabulary(("person", "ball"), tuple(map(Action, verbs)), ())
@@ -51,6 +53,9 @@ class RectanglePredictor:
 
     def usable_boxes(self, given):
         return boxes_for_model(given, self.vocabulary, MAX_GIVEN_BOXES)
+
+    def warm_up(self):
+        pass
 
     def for_video(self):
         return self
@@ -93,15 +98,15 @@ class RectanglePredictor:
                 classes.append(index)
         return HOIRecord(vocabulary=self.vocabulary, boxes=boxes, classes=classes)
 
-    def stream_tagged(self, items, *, batch_size=None, **options):
+    def stream_tagged(self, items, *, batch_size=None, read_ahead=True, **options):
         def result(tag, image, given):
-            is_error = isinstance(image, HOIError)
+            is_error = isinstance(image, HOIError | None)
             return tag, image if is_error else self(image, boxes=given, **options)
 
         ahead = deque()
         for item in items:
             ahead.append(item)
-            if len(ahead) > 3:
+            if len(ahead) > 3 * read_ahead:
                 yield result(*ahead.popleft())
         yield from starmap(result, ahead)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -11,6 +12,7 @@ import cv2
 import numpy as np
 
 from hoi_d2.data.formats import write_jsonl
+from hoi_d2.data.formats.jsonl import append_line
 from hoi_d2.data.images import fitted_size, read_photo
 from hoi_d2.errors import HOIError
 from hoi_d2.structures import HOIRecord
@@ -167,7 +169,7 @@ class ClipAnalysis:
         frames = islice(read_video(self._path, fps=self._fps), len(self._records))
         events = save_video(
             track_and_smooth(zip(frames, self._records, strict=True), threshold),
-            predictions=display.file("predictions.jsonl"),
+            save_record=partial(append_line, display.file("predictions.jsonl")),
             events=display.file("events.csv"),
             overlay=display.clip,
         )

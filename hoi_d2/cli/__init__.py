@@ -11,7 +11,7 @@ import click
 from hoi_d2 import __version__
 from hoi_d2.errors import plain_errors
 
-COMMANDS = ["predict", "search", "evaluate", "train", "data", "export", "app"]
+COMMANDS = ["predict", "search", "watch", "serve", "evaluate", "train", "data", "export", "app"]
 
 
 class _Commands(click.Group):

@@ -1,6 +1,5 @@
 """`hoi-d2 app`: a page to try a model on."""
 
-import signal
 import webbrowser
 from pathlib import Path
 from queue import SimpleQueue
@@ -11,6 +10,7 @@ import click
 import hoi_d2
 from hoi_d2.cli.file_options import EXISTING_FOLDER
 from hoi_d2.cli.model_options import model_options
+from hoi_d2.cli.signals import on_stop
 
 
 @click.command()
@@ -37,15 +37,8 @@ def app(
     from hoi_d2.app.server import serve
 
     predictor = hoi_d2.HOIPredictor.from_pretrained(model, **options)
-    # A closing terminal can send two signals. Queued, the second cannot interrupt the clean-up.
-    stops: SimpleQueue[int] = SimpleQueue()
-    for stop in signal.Signals:
-        # A signal that is ignored already, as under nohup, stays ignored.
-        if (
-            stop.name in ("SIGINT", "SIGTERM", "SIGHUP")
-            and signal.getsignal(stop) != signal.SIG_IGN
-        ):
-            signal.signal(stop, lambda number, _: stops.put(number))
+    stops: SimpleQueue[None] = SimpleQueue()
+    on_stop(lambda: stops.put(None))
     with serve(predictor, port, folders) as address:
         click.echo(f"The page is at {address} (Ctrl-C stops it).")
         if open_browser:

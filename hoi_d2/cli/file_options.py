@@ -31,6 +31,15 @@ images_option = click.option(
 )
 
 
+def output_option(command: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    return click.option(
+        "--output",
+        metavar="DIR",
+        type=click.Path(file_okay=False, path_type=Path),
+        help=f"Where to write.  [default: output/{command}, then output/{command}-2 and so on]",
+    )
+
+
 def names_option(
     name: str, description: str
 ) -> Callable[[Callable[..., None]], Callable[..., None]]:

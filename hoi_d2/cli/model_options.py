@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import click
 
+from hoi_d2.defaults import MAX_GAP, MIN_DURATION
 from hoi_d2.environment import add_plugins
 
 
@@ -59,6 +60,25 @@ def fps_option(default: float | None) -> Callable[[Callable[..., None]], Callabl
         callback=_finite,
         help=f"Video frames to process for each second.  [default: {default or 'all'}]",
     )
+
+
+def seconds_option(
+    name: str, description: str, default: float | None = None, min_open: bool = False
+) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    return click.option(
+        name,
+        metavar="SECONDS",
+        type=click.FloatRange(0, min_open=min_open),
+        default=default,
+        show_default=default is not None,
+        callback=_finite,
+        help=description,
+    )
+
+
+def event_options(command: Callable[..., None]) -> Callable[..., None]:
+    shortest = seconds_option("--min-duration", "Anything briefer is no event.", MIN_DURATION)
+    return shortest(seconds_option("--max-gap", "A longer pause ends an event.", MAX_GAP)(command))
 
 
 def model_option(command: Callable[..., None]) -> Callable[..., None]:

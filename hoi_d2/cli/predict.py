@@ -7,8 +7,22 @@ from typing import Any
 
 import click
 
-from hoi_d2.cli.file_options import FILE_OR_FOLDER
-from hoi_d2.cli.model_options import fps_option, model_options, threshold_option, verbs_option
+from hoi_d2.cli.file_options import FILE_OR_FOLDER, output_option
+from hoi_d2.cli.model_options import (
+    event_options,
+    fps_option,
+    model_options,
+    threshold_option,
+    verbs_option,
+)
+
+
+class _Input(click.Path):
+    def convert(self, value: Any, *context: Any) -> Any:  # type: ignore[override]
+        # Click's own message would repeat the address, with any password in it.
+        if "://" in str(value):
+            raise click.UsageError("An INPUT is a file or a folder. For an address, use watch.")
+        return super().convert(value, *context)
 
 
 @click.command()
@@ -17,15 +31,10 @@ from hoi_d2.cli.model_options import fps_option, model_options, threshold_option
     metavar="INPUT...",
     nargs=-1,
     required=True,
-    type=click.Path(exists=True, readable=False, path_type=Path),
+    type=_Input(exists=True, readable=False, path_type=Path),
 )
 @model_options
-@click.option(
-    "--output",
-    metavar="DIR",
-    type=click.Path(file_okay=False, path_type=Path),
-    help="Where to write.  [default: output/predict, then output/predict-2 and so on]",
-)
+@output_option("predict")
 @threshold_option
 @verbs_option
 @click.option(
@@ -34,6 +43,7 @@ from hoi_d2.cli.model_options import fps_option, model_options, threshold_option
     help="Use the boxes of this annotation file instead of the detector's.",
 )
 @fps_option(None)
+@event_options
 @click.option("--overlay/--no-overlay", default=True, help="Draw the results.  [default: overlay]")
 @click.option("--resume", is_flag=True, help="Continue the earlier run in the output folder.")
 @click.option("--overwrite", is_flag=True, help="Replace the earlier run in the output folder.")
@@ -54,8 +64,8 @@ def predict(num_gpus: int, **options: Any) -> None:
     """
     Find interactions in photos, folders and videos.
 
-    Writes predictions.jsonl and overlays/, and events.csv for videos. A file that cannot be read
-    is named and skipped, and the exit status is then 1.
+    Writes predictions.jsonl, interactions.csv and overlays/, and events.csv for videos. A file
+    that cannot be read is named and skipped, and the exit status is then 1.
     """
     if options["resume"] and options["overwrite"]:
         raise click.UsageError("Choose one of --resume and --overwrite.")

@@ -3,7 +3,9 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from io import BytesIO, TextIOBase
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
@@ -13,9 +15,12 @@ from hoi_d2.data.jpeg import decode_without_end_marker
 from hoi_d2.errors import HOIError
 from hoi_d2.files import PathLike
 
+if TYPE_CHECKING:
+    from torch import Tensor
+
 register_heif_opener()
 
-ImageLike = PathLike | Image.Image | np.ndarray
+type ImageLike = PathLike | bytes | BinaryIO | Image.Image | np.ndarray | Tensor
 
 MAX_PIXELS = 160_000_000
 
@@ -60,21 +65,23 @@ _QUARTER_TURNS = [_TURNS[orientation] for orientation in (5, 6, 7, 8)]
 _TOO_LARGE = f"it has more than {MAX_PIXELS // 10**6} megapixels. Scale it down first"
 
 
-def read_photo(path: PathLike, *, exif: bool = True) -> np.ndarray:
+def read_photo(source: PathLike | bytes, *, exif: bool = True) -> np.ndarray:
     """
     Args:
+        source: a file's path, or its content.
         exif: apply the EXIF orientation, as browsers do. Data sets whose boxes were drawn on the
             stored pixels turn this off. TIFF and HEIC decoders always apply it.
 
     Returns:
         (H, W, 3) uint8 RGB, writable and contiguous. Transparent parts lie on white.
     """
-    with _opened(path) as image:
+    with _opened(source) as image:
         turn = _turn(image) if exif else None
         try:
             return _pixels(image, turn)
         except OSError:
-            if image.format == "JPEG" and (whole := decode_without_end_marker(Path(path))):
+            content = source if isinstance(source, bytes) else Path(source).read_bytes()
+            if image.format == "JPEG" and (whole := decode_without_end_marker(content)):
                 return _pixels(whole, turn)
             raise
 
@@ -96,23 +103,36 @@ def photo_size(path: PathLike, *, exif: bool = True) -> tuple[int, int]:
         return (height, width) if exif and _turn(image) in _QUARTER_TURNS else (width, height)
 
 
-def as_rgb(image: ImageLike) -> np.ndarray:
+def as_rgb(image: Any) -> np.ndarray:
     """
     Args:
-        image: a path, a PIL image, or a uint8 array that is (H, W) or (H, W, 1) grey,
-            (H, W, 3) RGB or (H, W, 4) RGBA.
+        image: a path, a file's bytes, a binary file object, a PIL image, an array or a tensor.
+            An array is uint8, and (H, W) or (H, W, 1) grey, (H, W, 3) RGB or (H, W, 4) RGBA.
+            A tensor may also have its channels first, and floats in 0..1.
 
     Returns:
         (H, W, 3) uint8 RGB, writable and contiguous. An array in that form is not copied.
     """
     if isinstance(image, str | os.PathLike):
         return read_photo(image)
+    if isinstance(image, bytes | bytearray | memoryview):
+        return read_photo(bytes(image))
+    if hasattr(image, "read"):
+        if isinstance(image, TextIOBase):
+            raise HOIError('The photo was opened as text. Open it with the mode "rb".')
+        return read_photo(bytes(image.read()))
+    if hasattr(image, "detach"):
+        with _read_errors("the tensor"):
+            return _array_pixels(_tensor_array(image))
     if isinstance(image, Image.Image):
         with _read_errors(getattr(image, "filename", "") or "the image"):
             _check_size(*image.size)
             return _pixels(image, _turn(image))
     if not isinstance(image, np.ndarray):
-        raise HOIError(f"A photo is a path, a PIL image or an array, not {type(image).__name__}.")
+        raise HOIError(
+            "A photo is a path, bytes, a file object, a PIL image, an array or a tensor, "
+            f"not {type(image).__name__}."
+        )
     with _read_errors("the array"):
         return _array_pixels(image)
 
@@ -132,12 +152,16 @@ def _read_errors(source: object) -> Iterator[None]:
 
 
 @contextmanager
-def _opened(path: PathLike) -> Iterator[Image.Image]:
-    with _read_errors(os.fspath(path)):
+def _opened(source: PathLike | bytes) -> Iterator[Image.Image]:
+    name = "the photo" if isinstance(source, bytes) else os.fspath(source)
+    with _read_errors(name):
+        if source == b"":
+            raise HOIError("it is empty")
         # Pillow would take most of these for a TIFF, and read their thumbnail.
-        if Path(path).suffix.lower() in _CAMERA_RAW_ENDINGS.split():
+        if Path(name).suffix.lower() in _CAMERA_RAW_ENDINGS.split():
             raise HOIError("it is a camera raw file. Export it as JPEG or TIFF first")
-        with Image.open(path, formats=list(_SUFFIXES_BY_FORMAT)) as image:
+        file = BytesIO(source) if isinstance(source, bytes) else source
+        with Image.open(file, formats=list(_SUFFIXES_BY_FORMAT)) as image:
             _check_size(*image.size)
             yield image
 
@@ -182,6 +206,16 @@ def _eight_bit_grey(image: Image.Image) -> Image.Image:
     if not (values.min() >= 0 and values.max() <= white):
         raise HOIError(f"its values lie outside 0..{white}. Save it with 8 or 16 bits")
     return Image.fromarray(np.rint(values * (255 / white)).astype(np.uint8))
+
+
+def _tensor_array(tensor: "Tensor") -> np.ndarray:
+    """PyTorch's usual forms of an image, as the array that the other inputs give."""
+    if tensor.is_floating_point():
+        if not ((tensor >= 0) & (tensor <= 1)).all():
+            raise HOIError("its floats lie outside 0..1. Undo any normalisation, or pass uint8")
+        tensor = (tensor.float() * 255).round().byte()
+    is_planar = tensor.ndim == 3 and len(tensor) in (1, 3, 4)
+    return (tensor.permute(1, 2, 0) if is_planar else tensor).numpy(force=True)
 
 
 def _array_pixels(array: np.ndarray) -> np.ndarray:

@@ -3,7 +3,6 @@
 import re
 from contextlib import suppress
 from io import BytesIO
-from pathlib import Path
 from random import Random
 
 from PIL import Image
@@ -14,9 +13,9 @@ _NOISE = Random(0).randbytes(64).replace(b"\xff", b"")
 _FILLERS = [b"", *(_NOISE + bytes([0xFF, marker]) + _NOISE for marker in (0xD0, 0xD3, 0xD6))]
 
 
-def decode_without_end_marker(path: Path) -> Image.Image | None:
+def decode_without_end_marker(content: bytes) -> Image.Image | None:
     """The picture, or None if the file lacks more than the marker."""
-    content = path.read_bytes().removesuffix(b"\xff")
+    content = content.removesuffix(b"\xff")
     # libjpeg silently makes up missing data. If none is missing, added noise changes no pixel.
     plain, *noisy = (Image.open(BytesIO(content + filler + _END_MARKER)) for filler in _FILLERS)
     # These errors come from a file that ends inside a header.

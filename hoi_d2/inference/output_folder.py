@@ -142,6 +142,14 @@ class OutputFolder:
                     self.seal()
 
 
+def default_folders(command: str) -> list[Path]:
+    """output/COMMAND, output/COMMAND-2 and so on, up to the first that is not in use."""
+    folders = [Path("output", command)]
+    while any(folders[-1].glob("[!.]*")):
+        folders.append(Path("output", f"{command}-{len(folders) + 1}"))
+    return folders
+
+
 def picture_names(names: Iterable[tuple[str, str]]) -> list[str]:
     """
     A distinct relative path for each (file name, suffix), which leaves no folder and collides with

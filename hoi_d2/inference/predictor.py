@@ -5,13 +5,13 @@ import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, partial
-from itertools import batched, chain, islice, repeat
+from itertools import batched, chain, islice, repeat, starmap
 from typing import Any, Self, cast
 
 import torch
 from detectron2.config import CfgNode
 
-from hoi_d2.data.given_boxes import MAX_GIVEN_BOXES, boxes_for_model, on_photo
+from hoi_d2.data.given_boxes import MAX_GIVEN_BOXES, boxes_for_model, on_photo, record_of_boxes
 from hoi_d2.data.images import ImageLike, as_rgb
 from hoi_d2.data.mapper import Sample
 from hoi_d2.data.phrases import Phrase
@@ -24,16 +24,19 @@ from hoi_d2.inference.variants import Variants
 from hoi_d2.modeling import HOIRCNN
 from hoi_d2.modeling.boxes.windows import CROWD, LIKELY_PERSON
 from hoi_d2.modeling.settings import use_wrapper
+from hoi_d2.runtime.proof import sample_path
 from hoi_d2.runtime.workers import default_batch_size, side_by_side, worker_count
 from hoi_d2.structures import HOIRecord, Vocabulary
+from hoi_d2.vis.interop import preview
 
 _warn_once = cache(logging.getLogger(__name__).warning)
 
 
 class HOIPredictor:
     """
-    Images are paths, PIL images or (H, W, 3) uint8 RGB arrays. Each result is a `HOIRecord` in the
-    pixels of the photo as a viewer shows it, with interactions by falling score.
+    Images are paths, bytes, file objects, PIL images, (H, W, 3) uint8 RGB arrays or (3, H, W) RGB
+    tensors. Each result is a `HOIRecord` in the pixels of the photo as a viewer shows it, with
+    interactions by falling score.
 
     Attributes:
         threshold: the least score that results keep, unless a call says otherwise.
@@ -84,6 +87,21 @@ class HOIPredictor:
         """That of the results."""
         return (self.model.phrases or self.model).vocabulary
 
+    @property
+    def workers(self) -> int:
+        """How many threads should run the model at once."""
+        return worker_count(self.model.device)
+
+    @property
+    def skips_frames(self) -> bool:
+        """Whether video may carry a result over to frames that are much the same."""
+        return self._fast is not False and not self.cfg.MODEL.HOI.EXACT
+
+    def warm_up(self) -> None:
+        """Load each network for this thread now, so that the next call is as quick as any."""
+        if self.model.has_detector:
+            self(sample_path())
+
     def usable_boxes(self, given: HOIRecord) -> HOIRecord:
         """A user's boxes in the model's terms. Those that it cannot take raise a `HOIError`."""
         hoi = self.cfg.MODEL.HOI
@@ -118,7 +136,7 @@ class HOIPredictor:
         self,
         images: ImageLike | Sequence[ImageLike],
         *,
-        boxes: HOIRecord | Sequence[HOIRecord] | None = None,
+        boxes: Any = None,
         threshold: float | None = None,
         attention: bool = False,
     ) -> Any:
@@ -126,53 +144,71 @@ class HOIPredictor:
         One record for one image, and a list for a list or an (N, H, W, 3) array.
 
         Args:
-            boxes: for each image a record, in any vocabulary, whose boxes replace the detector's.
+            boxes: for each image a record in any vocabulary, Detectron2's `Instances` or
+                supervision's `Detections`, whose boxes replace the detector's.
             threshold: 0 keeps everything that evaluation needs.
             attention: fill in each record's `attention`.
         """
         if isinstance(images, list | tuple) or getattr(images, "ndim", 0) == 4:
             several: Any = images
-            if boxes is not None and (isinstance(boxes, HOIRecord) or len(boxes) != len(several)):
+            if boxes is not None and not (
+                isinstance(boxes, Sequence) and len(boxes) == len(several)
+            ):
                 raise HOIError("`boxes` must be a list with one record for each image.")
             return list(self.stream(several, boxes=boxes, threshold=threshold, attention=attention))
-        return self._predict([self._sample(images, boxes)], threshold, attention)[0]
+        one: Any = images
+        options: Any = {"threshold": threshold, "attention": attention, "read_ahead": False}
+        return next(self.stream([one], boxes=[boxes], **options))
 
     def stream(
         self,
         images: Iterable[ImageLike],
         *,
-        boxes: Iterable[HOIRecord] | None = None,
-        threshold: float | None = None,
-        attention: bool = False,
-        batch_size: int | None = None,
+        boxes: Iterable[Any] | None = None,
+        **options: Any,
     ) -> Iterator[HOIRecord]:
-        """Records in the order of `images`, which is read only a few items ahead."""
+        """
+        Records in the order of `images`, which is read only a few items ahead. The options are
+        those of `stream_tagged`.
+        """
+
+        def item(image: ImageLike, given: Any) -> tuple[dict[str, Any], Any, Any]:
+            pixels = as_rgb(image)
+            if isinstance(image, str | os.PathLike):
+                labels = {"file_name": os.fspath(image), "photo": os.path.abspath(image)}
+                return labels, pixels, given
+            return {"photo": preview(pixels)}, pixels, given
+
         pairs = zip(images, repeat(None) if boxes is None else boxes, strict=boxes is not None)
-        items = ((None, image, given) for image, given in pairs)
-        options: Any = {"threshold": threshold, "attention": attention, "batch_size": batch_size}
-        return (record for _, record in self.stream_tagged(items, **options))
+        results = self.stream_tagged(starmap(item, pairs), **options)
+        return (record.replace(**labels) for labels, record in results)
 
     def stream_tagged[Tag](
         self,
-        items: Iterable[tuple[Tag, ImageLike | HOIError, HOIRecord | None]],
+        items: Iterable[tuple[Tag, ImageLike | HOIError | None, Any]],
         *,
         threshold: float | None = None,
         attention: bool = False,
         batch_size: int | None = None,
+        read_ahead: bool = True,
     ) -> Iterator[tuple[Tag, Any]]:
         """
         The stream behind photos and video: (tag, image, boxes) in, and (tag, record) out. A tag is
-        whatever the caller needs again. An error in place of an image comes out as its result.
+        whatever the caller needs again. An error or None in place of an image is its own result.
+
+        Args:
+            read_ahead: False answers each item in this thread before it takes the next.
         """
         inputs = ((tag, image, {"boxes": boxes}) for tag, image, boxes in items)
         predict = partial(self._predict, threshold=threshold, attention=attention)
-        return self.map_samples(predict, inputs, batch_size)
+        return self.map_samples(predict, inputs, batch_size, read_ahead)
 
     def map_samples[Tag](
         self,
         function: Callable[[Sequence[Sample]], Sequence[Any]],
-        items: Iterable[tuple[Tag, ImageLike | HOIError, Sample]],
+        items: Iterable[tuple[Tag, ImageLike | HOIError | None, Sample]],
         batch_size: int | None = None,
+        read_ahead: bool = True,
     ) -> Iterator[tuple[Tag, Any]]:
         """
         `stream_tagged`, for any function from a batch of the model's inputs to their results. Each
@@ -186,12 +222,15 @@ class HOIPredictor:
 
         # Each image shrinks at once: a camera may refill its buffer, and large photos add up.
         samples = (
-            (tag, image if isinstance(image, HOIError) else self._sample(image, **more))
+            (tag, image if isinstance(image, HOIError | None) else self._sample(image, **more))
             for tag, image, more in items
         )
+        if not read_ahead:
+            yield from (predict([sample])[0] for sample in samples)
+            return
         batches = batched(samples, batch_size or self.batch_size, strict=False)
         # A lone photo should get all the cores.
-        first = list(islice(batches, worker_count(self.model.device)))
+        first = list(islice(batches, self.workers))
         for results in side_by_side(predict, chain(first, batches), len(first) or 1):
             yield from results
 
@@ -204,7 +243,7 @@ class HOIPredictor:
         for sample, output in zip(samples, self.model(samples, attention), strict=True):
             if "boxes" not in sample and self.cfg.MODEL.HOI.GRAPH.NEIGHBOURS:
                 self._note_crowd(output["hoi"])
-            records.append(output["hoi"].replace(file_name=sample["file_name"]).above(threshold))
+            records.append(output["hoi"].above(threshold))
         return records
 
     def _note_crowd(self, record: HOIRecord) -> None:
@@ -221,16 +260,14 @@ class HOIPredictor:
         height, width = rgb.shape[:2]
         pixels = self.preprocessing(rgb)
         sample = more | {
-            "file_name": os.fspath(image) if isinstance(image, str | os.PathLike) else "",
             "image": pixels.pin_memory() if self.model.device.type == "cuda" else pixels,
             "width": width,
             "height": height,
         }
         if boxes is None:
             return sample
-        if not isinstance(boxes, HOIRecord):
-            raise HOIError(f"`boxes` must be a HOIRecord, not a {type(boxes).__name__}.")
-        return sample | {"boxes": on_photo(self.usable_boxes(boxes), width, height)}
+        given = self.usable_boxes(record_of_boxes(boxes))
+        return sample | {"boxes": on_photo(given, width, height)}
 
 
 def _checked(threshold: float) -> float:

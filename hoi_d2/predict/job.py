@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from importlib import import_module
-from io import BytesIO
 from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,7 +17,6 @@ from PIL.Image import DecompressionBombWarning
 from tqdm import tqdm
 
 import hoi_d2
-from hoi_d2.data.formats.jsonl import append_line
 from hoi_d2.data.given_boxes import on_photo
 from hoi_d2.data.images import read_photo
 from hoi_d2.environment import MissingLibraryError
@@ -31,7 +29,7 @@ from hoi_d2.predict.output import OVERLAYS, PredictionFolder
 from hoi_d2.predict.summary import Summary
 from hoi_d2.streams import ordered_map
 from hoi_d2.structures import HOIRecord
-from hoi_d2.vis.overlay import SURE_BOX, draw_overlay, save_jpeg
+from hoi_d2.vis.overlay import SURE_BOX, overlay_jpeg
 from hoi_d2.vis.wording import printable
 
 if TYPE_CHECKING:
@@ -59,6 +57,8 @@ class Options:
     verbs: str | None
     boxes: Path | None
     fps: float | None
+    min_duration: float
+    max_gap: float
     overlay: bool
     resume: bool
     overwrite: bool
@@ -77,6 +77,8 @@ class Options:
             "--verbs": self.verbs,
             "--boxes": self.boxes and _file_version(self.boxes),
             "--fps": self.fps,
+            "--min-duration": self.min_duration,
+            "--max-gap": self.max_gap,
             "--overlay": self.overlay,
             "--exact": self.exact,
             "--fast": self.fast,
@@ -189,10 +191,9 @@ class Job:
             photo, record = result
             if isinstance(record, HOIError):
                 return record
-            (name, pixels), jpeg = photo, BytesIO()
-            if self._overlays:
-                save_jpeg(jpeg, draw_overlay(pixels, record))
-            return record.replace(file_name=name), jpeg.getvalue()
+            name, pixels = photo
+            jpeg = overlay_jpeg(pixels, record) if self._overlays else b""
+            return record.replace(file_name=name), jpeg
 
         # A GPU needs several threads to keep it fed; on a CPU, the model needs the cores.
         workers = min(8, max(1, (os.cpu_count() or 1) // 2))
@@ -209,8 +210,7 @@ class Job:
             path.parent.mkdir(parents=True, exist_ok=True)
             with naming(path):
                 path.write_bytes(jpeg)
-        with naming(self._output.predictions), self._output.predictions.open("ab") as lines:
-            append_line(lines, record)
+        self._output.append(record)
         summary.add_photo(record)
 
     def _overlay_path(self, name: str) -> Path | None:
@@ -244,9 +244,11 @@ class Job:
             with self._output.all_or_nothing():
                 for event in video.save_video(
                     chain(first, results),
-                    predictions=self._output.predictions,
+                    save_record=self._output.append,
                     events=self._output.events,
                     overlay=self._overlay_path(file.name),
+                    min_duration=self._options.min_duration,
+                    max_gap=self._options.max_gap,
                 ):
                     summary.add_event(event)
         summary.counts["video"] += 1

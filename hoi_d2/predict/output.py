@@ -4,18 +4,20 @@ import json
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from itertools import count
 from pathlib import Path
 from typing import Any, Self
 
 import msgspec
 
+from hoi_d2.data.formats.jsonl import append_line
 from hoi_d2.errors import HOIError
 from hoi_d2.files import write_atomically
-from hoi_d2.inference.output_folder import OutputFolder
+from hoi_d2.inference.output_folder import OutputFolder, default_folders
+from hoi_d2.structures import HOIRecord
+from hoi_d2.vis.spreadsheet import append_interactions, keep_interactions
 
 PREDICTIONS, EVENTS, OVERLAYS = "predictions.jsonl", "events.csv", "overlays"
-_DEFAULT = "output/predict"
+INTERACTIONS = "interactions.csv"
 _STATE = ".predict.json"
 
 
@@ -37,11 +39,8 @@ class PredictionFolder(OutputFolder):
     def __init__(
         self, path: Path, settings: dict[str, Any], *, resume: bool, overwrite: bool
     ) -> None:
-        self.predictions, self.events, self._state = (
-            path / PREDICTIONS,
-            path / EVENTS,
-            path / _STATE,
-        )
+        self.predictions, self.events = path / PREDICTIONS, path / EVENTS
+        self._table, self._state = path / INTERACTIONS, path / _STATE
         self._settings, self._resume, self._overwrite = settings, resume, overwrite
         super().__init__(path, "predict", self._files_of_release_one())
 
@@ -64,19 +63,18 @@ class PredictionFolder(OutputFolder):
         """
         if path is not None:
             return cls(path, settings, resume=resume, overwrite=overwrite)
-        used = []
-        for number in count(1):
-            path = Path(_DEFAULT if number == 1 else f"{_DEFAULT}-{number}")
-            folder = cls(path, settings, resume=resume, overwrite=overwrite)
-            if not any(path.glob("[!.]*")):
-                break
+        *earlier, unused = (
+            cls(path, settings, resume=resume, overwrite=overwrite)
+            for path in default_folders("predict")
+        )
+        for folder in reversed(earlier) if resume or overwrite else ():
             if folder._state.exists() and folder._saved()[0].get("INPUT") == settings["INPUT"]:
-                used.append(folder)
-        return used[-1] if used and (resume or overwrite) else folder
+                return folder
+        return unused
 
     def plan(self, overlays: Iterable[str], inputs: Iterable[str | Path]) -> None:
         """Raise unless the run may write these overlays and its other files. Changes nothing."""
-        self._names = [PREDICTIONS, EVENTS, *overlays]
+        self._names = [PREDICTIONS, EVENTS, INTERACTIONS, *overlays]
         self.check(self._names, inputs, resume=self._resume)
         self._inputs = inputs
         self._is_continued = self._resume and self._has_results()
@@ -101,7 +99,7 @@ class PredictionFolder(OutputFolder):
     def opened(self) -> Iterator[set[str]]:
         """Take the folder for this run, and yield the names that are done already."""
         with self.locked():
-            self.plan(self._names[2:], self._inputs)
+            self.plan(self._names[3:], self._inputs)
             self._has_begun = False
             if self._is_continued:
                 unfinished = self._saved()[1]
@@ -110,7 +108,15 @@ class PredictionFolder(OutputFolder):
                         os.truncate(path, unfinished[path.name])
             if self._is_continued or not self._has_results():
                 self.begin()
-            yield self._done(mend=True) if self._is_continued else set()
+            done = self._done(mend=True) if self._is_continued else set()
+            if self._is_continued:
+                keep_interactions(self._table, done)
+            yield done
+
+    def append(self, record: HOIRecord) -> None:
+        """The line comes last, because it marks a photo as done."""
+        append_interactions(self._table, record)
+        append_line(self.predictions, record)
 
     def begin(self) -> None:
         """Call this before writing. An earlier run's files go only now that there is a result."""

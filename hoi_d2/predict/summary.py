@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 from tqdm import tqdm
 
-from hoi_d2.predict.output import EVENTS, OVERLAYS, PREDICTIONS
+from hoi_d2.predict.output import EVENTS, INTERACTIONS, OVERLAYS, PREDICTIONS
 from hoi_d2.structures import HOIRecord
-from hoi_d2.vis.wording import counted, describe, is_interaction, printable, score_text
+from hoi_d2.vis.wording import counted, doing, is_interaction, printable, score_text
 
 if TYPE_CHECKING:
     from hoi_d2.video import Event
@@ -36,10 +36,8 @@ class Summary:
     def add_photo(self, record: HOIRecord) -> None:
         self.counts["photo"] += 1
         for row in np.flatnonzero(is_interaction(record)).tolist():
-            _, verb, target = describe(record, row)
             assert record.scores is not None
-            phrase = verb if record.vocabulary.phrases else f"{verb} {target}".strip()
-            self._add_finding("interaction", phrase, record.scores[row])
+            self._add_finding("interaction", doing(record, row), record.scores[row])
 
     def add_event(self, event: "Event") -> None:
         phrase = event.phrase or f"{event.verb} {event.object or ''}".replace("_", " ").strip()
@@ -73,7 +71,7 @@ class Summary:
         lines += self.notes
         if counts["problem"]:
             lines.append(f"{self._counted('problem')} with the input, named above.")
-        results = folder / PREDICTIONS, folder / EVENTS, folder / OVERLAYS
+        results = (folder / name for name in (PREDICTIONS, INTERACTIONS, EVENTS, OVERLAYS))
         if counts["photo"] or counts["video"] or not counts["problem"]:
             lines.append("Results: " + ", ".join(str(path) for path in results if path.exists()))
         return "\n".join(map(printable, lines))

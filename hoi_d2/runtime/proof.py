@@ -9,12 +9,16 @@ from hoi_d2.data.images import read_photo
 from hoi_d2.data.preprocessing import resize
 
 
-def sample_photo(size: tuple[int, int]) -> Tensor:
-    """A portrait as (3, height, width) uint8 RGB."""
+def sample_path() -> str:
+    """A portrait."""
     from matplotlib.cbook import get_sample_data
 
-    pixels = read_photo(get_sample_data("grace_hopper.jpg", asfileobj=False))
-    return resize(torch.from_numpy(pixels).permute(2, 0, 1), size)
+    return get_sample_data("grace_hopper.jpg", asfileobj=False)
+
+
+def sample_photo(size: tuple[int, int]) -> Tensor:
+    """The portrait as (3, height, width) uint8 RGB."""
+    return resize(torch.from_numpy(read_photo(sample_path())).permute(2, 0, 1), size)
 
 
 def check_outputs(found: Sequence[Tensor], expected: Sequence[Tensor], tolerance: float) -> None:

@@ -3,6 +3,7 @@
 import math
 import threading
 from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import ThreadPoolExecutor
 
 import torch
 
@@ -29,22 +30,24 @@ def workers_running() -> int:
     return getattr(_this_thread, "workers", 1)
 
 
-def side_by_side[Item, Result](
-    function: Callable[[Item], Result], batches: Iterable[Item], workers: int
-) -> Generator[Result]:
+def worker_pool(workers: int) -> ThreadPoolExecutor:
     """
-    An `ordered_map` whose workers divide PyTorch's threads among them. That is faster than giving
-    each all the cores, since no thread waits for another at the end of a layer.
+    Workers that divide PyTorch's threads among them. That is faster than giving each all the
+    cores, since no thread waits for another at the end of a layer.
     """
     share = math.ceil(torch.get_num_threads() / workers)
 
-    def work(batch: Item) -> Result:
-        if not hasattr(_this_thread, "workers"):
-            _this_thread.workers = workers
-            _limit_this_thread(share)
-        return function(batch)
+    def start() -> None:
+        _this_thread.workers = workers
+        _limit_this_thread(share)
 
-    return ordered_map(work, batches, workers)
+    return ThreadPoolExecutor(workers, initializer=start)
+
+
+def side_by_side[Item, Result](
+    function: Callable[[Item], Result], batches: Iterable[Item], workers: int
+) -> Generator[Result]:
+    return ordered_map(function, batches, workers, worker_pool)
 
 
 def _limit_this_thread(count: int) -> None:

@@ -11,7 +11,7 @@ from hoi_d2.files import PathLike, atomic_path
 from hoi_d2.inference.output_folder import OutputFolder
 from hoi_d2.structures import HOIRecord
 from hoi_d2.vis.gallery import Figure, Section, gallery_page, picture_url
-from hoi_d2.vis.spreadsheet import BOX_COLUMNS, box_cells, open_table, write_rows
+from hoi_d2.vis.spreadsheet import BOX_COLUMNS, append_rows, box_cells
 from hoi_d2.vis.wording import clock_time, counted, describe, score_text
 
 TABLE, GALLERY = "results.csv", "index.html"
@@ -86,13 +86,13 @@ class Results:
         notes = [f"Searched {counted(self.files, 'file')}.", *self.problems[:20]]
         page = gallery_page(f"Search in {self.folder.name}", notes, list(self.sections()))
         with output_folder(folder).writing([TABLE, GALLERY]):
-            with atomic_path(Path(folder, TABLE)) as path, open_table(path) as table:
-                write_rows(table, self._rows())
+            with atomic_path(Path(folder, TABLE)) as path:
+                columns = ["phrase", "rank", "score", "file_name", "time", *BOX_COLUMNS]
+                append_rows(path, columns, self._rows())
             with atomic_path(Path(folder, GALLERY)) as path:
                 path.write_text(page, "utf-8", errors="replace")
 
     def _rows(self) -> Iterator[list[object]]:
-        yield ["phrase", "rank", "score", "file_name", "time", *BOX_COLUMNS]
         for hit in self.hits:
             where = hit.file_name, hit.time, *box_cells(hit.record, 0)
             yield [hit.phrase, hit.rank, round(hit.score, 4), *where]

@@ -1,12 +1,17 @@
 """One photo's annotations or predictions: a table of boxes, and a table of interactions over it."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from hoi_d2.errors import HOIError
 from hoi_d2.structures.vocabulary import NO_OBJECT, Vocabulary
+
+if TYPE_CHECKING:
+    from detectron2.structures import Instances
+    from pandas import DataFrame
+    from supervision import Detections
 
 _BOX_COLUMNS = {
     "classes": np.int64,
@@ -61,6 +66,7 @@ class HOIRecord:
         actions: (T,) indices of `vocabulary.actions`.
         scores: (T,) interaction scores.
         frame, time: position in a video; seconds for `time`.
+        photo: what a notebook draws the record on: the photo's path, or a small JPEG of it.
     """
 
     vocabulary: Vocabulary
@@ -79,6 +85,7 @@ class HOIRecord:
     frame: int | None = None
     time: float | None = None
     attention: Attention | None = None
+    photo: str | bytes | None = None
 
     def __post_init__(self) -> None:
         boxes = np.asarray(self.boxes, dtype=np.float64)
@@ -205,6 +212,29 @@ class HOIRecord:
             if (value := getattr(self, key)) is not None
         }
         return header | {"instances": instances, "interactions": interactions}
+
+    def to_instances(self) -> "Instances":
+        """The boxes for Detectron2, with the interactions as one more field."""
+        from hoi_d2.structures.interactions import predicted_instances, target_instances
+
+        return (target_instances if self.box_scores is None else predicted_instances)(self)
+
+    def to_supervision(self) -> "Detections":
+        """The boxes for supervision. `data` has each one's "class_name" and "actions"."""
+        from hoi_d2.vis.interop import to_supervision
+
+        return to_supervision(self)
+
+    def to_pandas(self) -> "DataFrame":
+        """A row for each interaction, with the columns of `interactions.csv`."""
+        from hoi_d2.vis.interop import to_pandas
+
+        return to_pandas(self)
+
+    def _repr_jpeg_(self) -> bytes | None:
+        from hoi_d2.vis.interop import notebook_picture
+
+        return notebook_picture(self)
 
     def __repr__(self) -> str:
         return f"HOIRecord({self.file_name!r}, {len(self.boxes)} boxes, {len(self)} interactions)"

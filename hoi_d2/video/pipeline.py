@@ -6,13 +6,14 @@ from collections.abc import Iterable, Iterator
 from itertools import count, groupby
 from operator import itemgetter
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from hoi_d2.data.images import ImageLike, as_rgb
 from hoi_d2.errors import HOIError
 from hoi_d2.files import PathLike
 from hoi_d2.video.cuts import number_shots
 from hoi_d2.video.frames import Frame, Result
+from hoi_d2.video.motion import SHORTEST_ACTION, Glance, glances
 from hoi_d2.video.reading import read_video
 from hoi_d2.video.smoothing import smooth
 from hoi_d2.video.tracking import track
@@ -59,13 +60,37 @@ def detect(
     frames: Iterable[Frame],
     threshold: float,
     batch_size: int | None = None,
+    *,
+    live: bool = False,
 ) -> Iterator[Result]:
-    """The model's part: what `track_and_smooth` needs for this threshold or a higher one."""
-    items = ((frame, frame.pixels, None) for frame in frames)
-    threshold *= _WEAK_SHARE
-    stream = predictor.for_video().stream_tagged
-    for frame, record in stream(items, threshold=threshold, batch_size=batch_size):
-        yield frame, record.replace(frame=frame.number, time=frame.time)
+    """
+    The model's part: what `track_and_smooth` needs for this threshold or a higher one.
+
+    Args:
+        live: take a frame only once the last one is done, and give it all the cores.
+    """
+    seen = glances(frames) if predictor.skips_frames else map(Glance, frames)
+    runs = ([glance] for glance in seen) if live else _runs(seen)
+    items = ((run, run[0].frame.pixels if run[0].is_key else None, None) for run in runs)
+    options: Any = {"threshold": threshold * _WEAK_SHARE, "batch_size": batch_size}
+    for run, found in predictor.for_video().stream_tagged(items, read_ahead=not live, **options):
+        if found is not None:
+            record = found
+        while run:
+            frame = (glance := run.pop(0)).frame
+            yield frame, glance.carry(record).replace(frame=frame.number, time=frame.time)
+
+
+def _runs(seen: Iterable[Glance]) -> Iterator[list[Glance]]:
+    """Skipped frames travel with their key frame, so that every worker has one to look at."""
+    run: list[Glance] = []
+    for glance in seen:
+        if run and (glance.is_key or glance.frame.time - run[0].frame.time >= SHORTEST_ACTION):
+            yield run
+            run = []
+        run.append(glance)
+    if run:
+        yield run
 
 
 def track_and_smooth(results: Iterable[Result], threshold: float) -> Iterator[Result]:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
@@ -28,32 +29,32 @@ def read_video(path: PathLike, *, fps: float | None = None) -> Iterator[Frame]:
     """
     if fps is not None and not 0 < fps < math.inf:
         raise HOIError(f"fps must be a positive number, not {fps}.")
-    with _opened(path) as (container, stream):
+    with opened(path, *file_input(path)) as (container, stream):
         last_slot = -1
-        for number, (frame, time) in enumerate(_timed(container, stream)):
+        for number, (frame, time) in enumerate(timed_frames(container, stream)):
             slot = number if fps is None else math.floor((time + _TIME_TOLERANCE) * fps)
             if slot > last_slot:
                 last_slot = slot
-                yield Frame(_pixels(frame, stream), number, round(time, 6))
+                yield Frame(frame_pixels(frame, stream.sample_aspect_ratio), number, round(time, 6))
         if last_slot < 0:
             raise HOIError("it has no frames")
 
 
 def read_frame(path: PathLike, time: float) -> np.ndarray:
     """The pixels of the frame to which `read_video` gives this time."""
-    with _opened(path) as (container, stream):
+    with opened(path, *file_input(path)) as (container, stream):
         # Other containers may lack an index, or times that hold without the frames before them.
         if container.format.name.startswith(("mov", "matroska")):
             container.seek((container.start_time or 0) + int(time * av.time_base))
-        for frame, now in _timed(container, stream):
+        for frame, now in timed_frames(container, stream):
             if now >= time - _TIME_TOLERANCE:
-                return _pixels(frame, stream)
+                return frame_pixels(frame, stream.sample_aspect_ratio)
         raise HOIError(f"it has no frame at {time:g} s")
 
 
 def count_frames(path: PathLike, fps: float) -> int:
     """About how many frames `read_video` gives, without decoding any."""
-    with _opened(path) as (container, stream):
+    with opened(path, *file_input(path)) as (container, stream):
         times: list[Any] = [
             packet.dts if packet.pts is None else packet.pts
             for packet in container.demux(stream)
@@ -67,16 +68,22 @@ def count_frames(path: PathLike, fps: float) -> int:
 
 def video_seconds(path: PathLike) -> float | None:
     """The length that the file's header states, if it states one."""
-    with _opened(path) as (container, _):
+    with opened(path, *file_input(path)) as (container, _):
         return container.duration / av.time_base if container.duration else None
 
 
+def file_input(path: PathLike) -> tuple[str, dict[str, str]]:
+    """FFmpeg would read a name with a colon as an address, and follow playlists to the network."""
+    return f"file:{Path(path).absolute()}", {"protocol_whitelist": "file"}
+
+
 @contextmanager
-def _opened(path: PathLike) -> Iterator[tuple[InputContainer, av.VideoStream]]:
-    # FFmpeg reads a name with a colon as an address, and follows playlists to the network.
-    address, local_only = f"file:{Path(path).absolute()}", {"protocol_whitelist": "file"}
+def opened(
+    name: PathLike, address: str, options: dict[str, str], **more: Any
+) -> Iterator[tuple[InputContainer, av.VideoStream]]:
+    """Errors have the `name`, and never the address, which FFmpeg's own would carry."""
     try:
-        with av.open(address, container_options=local_only) as container:
+        with av.open(address, container_options=options, **more) as container:
             assert isinstance(container, InputContainer)
             # The times that FFmpeg would invent for AVI and WMV are out of order with B-frames.
             container.flags &= ~Flags.gen_pts.value
@@ -85,7 +92,10 @@ def _opened(path: PathLike) -> Iterator[tuple[InputContainer, av.VideoStream]]:
                 raise HOIError("it has no video track that FFmpeg can decode")
             yield container, stream
     except (av.FFmpegError, HOIError) as error:
-        raise HOIError(f"Cannot read {path}: {getattr(error, 'strerror', error)}.") from error
+        cause = (
+            "timed out" if isinstance(error, av.ExitError) else getattr(error, "strerror", error)
+        )
+        raise HOIError(f"Cannot read {name}: {cause}.") from None
 
 
 def _decoded(container: InputContainer, stream: av.VideoStream) -> Iterator[av.VideoFrame]:
@@ -98,13 +108,15 @@ def _decoded(container: InputContainer, stream: av.VideoStream) -> Iterator[av.V
                 yield frame
         except av.InvalidDataError:
             is_damaged = True
-    if is_cut_off(Path(container.name.removeprefix("file:")), container.format.name):
+    if (path := container.name.removeprefix("file:")) == container.name:
+        return
+    if is_cut_off(Path(path), container.format.name):
         raise HOIError("it is cut off; only the frames before the cut were read")
     if is_damaged:
         raise HOIError("parts of it are damaged or cut off; only the rest was read")
 
 
-def _timed(
+def timed_frames(
     container: InputContainer, stream: av.VideoStream
 ) -> Iterator[tuple[av.VideoFrame, float]]:
     """Give each frame a strictly rising time, even if the stream has no times or they restart."""
@@ -123,8 +135,8 @@ def _timed(
         yield frame, last
 
 
-def _pixels(frame: av.VideoFrame, stream: av.VideoStream) -> np.ndarray:
-    width = max(1, round(frame.width * (stream.sample_aspect_ratio or 1)))
+def frame_pixels(frame: av.VideoFrame, pixel_aspect: Fraction | None) -> np.ndarray:
+    width = max(1, round(frame.width * (pixel_aspect or 1)))
     pixels = frame.to_ndarray(width=width, format="rgb24")
     if (matrix := frame.side_data.get("DISPLAYMATRIX")) is not None:
         # Stored (x, y) is shown at (a x + c y, b x + d y). `frame.rotation` would miss mirroring.

@@ -9,9 +9,10 @@ import numpy as np
 
 from hoi_d2.structures import NO_OBJECT, HOIRecord
 from hoi_d2.video.frames import Identity, Result, scores_by_identity
+from hoi_d2.video.motion import SHORTEST_ACTION
 
 # At 30 frames a second this removes errors of up to three frames, yet keeps a brief kick.
-_RADIUS_SECONDS = 0.125
+_RADIUS_SECONDS = SHORTEST_ACTION
 _RADIUS_FRAMES = 15
 
 Scores = dict[Identity, float]

@@ -1,20 +1,44 @@
-"""Identities for boxes across frames, from ByteTrack."""
+"""
+Identities for boxes across frames, by ByteTrack's rule on widened boxes. The packages that offer
+it install OpenCV's desktop wheel over the headless one, which breaks it on servers.
+"""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 
 import numpy as np
-from supervision import Detections
-from trackers import BIoU, ByteTrackTracker
+from scipy.optimize import linear_sum_assignment
 
 from hoi_d2.structures import HOIRecord, pairwise_iou
 from hoi_d2.video.frames import Result
 from hoi_d2.vis.overlay import SURE_BOX
 
 _UNTRACKED = -1
-
-# ByteTrack forgets a lost box after one second. Slowing its clock over sparse frames lets a
-# track outlast missed ones at any frame rate, and keeps it from extrapolating too far.
+_MEMORY = 1.0  # A lost track is kept for this many seconds.
+# A clock that slows over sparse frames lets a track outlast missed ones at any frame rate.
 _LONGEST_STEP = 0.1
+_MARGIN = 0.3  # Widened by this share on each side, a small object may move by its own size.
+_LEAST_OVERLAP = 0.1
+
+
+@dataclass
+class _Track:
+    """`velocity` is the (2,) motion of the box's centre, in pixels a second."""
+
+    number: int
+    object_class: int
+    box: np.ndarray
+    velocity: np.ndarray
+    seen: float
+
+    def expected(self, clock: float) -> np.ndarray:
+        return self.box + np.tile(self.velocity, 2) * (clock - self.seen)
+
+    def move(self, box: np.ndarray, clock: float) -> None:
+        # Boxes jitter, so the velocity follows them over about a third of a second.
+        error = (box - self.expected(clock)).reshape(2, 2).mean(axis=0)
+        self.velocity = self.velocity + error / max(clock - self.seen, 0.3)
+        self.box, self.seen = box, clock
 
 
 def track(results: Iterable[Result], threshold: float, ids: Iterator[int]) -> Iterator[Result]:
@@ -26,21 +50,26 @@ def track(results: Iterable[Result], threshold: float, ids: Iterator[int]) -> It
             detector is sure of it. Other boxes can only continue a track.
         ids: the source of numbers for new tracks.
     """
-    # ByteTrack ignores classes, and would hand a rider's track to the horse.
-    trackers: dict[int, ByteTrackTracker] = {}
+    tracks: list[_Track] = []
     clock, last_time = 0.0, -np.inf
     for frame, record in results:
         clock += min(frame.time - last_time, _LONGEST_STEP)
         last_time = frame.time
-        can_start = _can_start(record, threshold)
-        for object_class in set(record.classes[can_start].tolist()) - set(trackers):
-            trackers[object_class] = _new_tracker()
-        tracks = np.full(len(record.boxes), _UNTRACKED)
-        for object_class, tracker in sorted(trackers.items()):
-            rows = np.flatnonzero(record.classes == object_class)
-            tracks[rows] = _update(tracker, record.boxes[rows], can_start[rows], clock, ids)
-        trackers = {key: tracker for key, tracker in trackers.items() if tracker.tracks}
-        yield frame, record.replace(tracks=tracks).select_boxes(tracks != _UNTRACKED)
+        tracks = [each for each in tracks if clock - each.seen <= _MEMORY]
+        can_start, numbers = _can_start(record, threshold), np.full(len(record.boxes), _UNTRACKED)
+        # The strong boxes choose first.
+        for rows in np.flatnonzero(can_start), np.flatnonzero(~can_start):
+            free = [each for each in tracks if each.number not in numbers]
+            for row, match in _matches(record, rows, free, clock):
+                match.move(record.boxes[row], clock)
+                numbers[row] = match.number
+        new = np.flatnonzero(can_start & (numbers == _UNTRACKED))
+        for row in new[np.argsort(record.classes[new], kind="stable")]:
+            numbers[row] = number = next(ids)
+            tracks.append(
+                _Track(number, record.classes[row], record.boxes[row], np.zeros(2), clock)
+            )
+        yield frame, record.replace(tracks=numbers).select_boxes(numbers != _UNTRACKED)
 
 
 def _can_start(record: HOIRecord, threshold: float) -> np.ndarray:
@@ -52,29 +81,19 @@ def _can_start(record: HOIRecord, threshold: float) -> np.ndarray:
     return np.isin(rows, np.asarray(record.replace(tracks=rows).above(threshold).tracks))
 
 
-def _new_tracker() -> ByteTrackTracker:
-    # Boxes are widened for matching, so that a small object may move by its own size.
-    return ByteTrackTracker(minimum_consecutive_frames=1, iou=BIoU(buffer_ratio=0.3))
+def _matches(
+    record: HOIRecord, rows: np.ndarray, tracks: list[_Track], clock: float
+) -> list[tuple[int, _Track]]:
+    expected = np.reshape([each.expected(clock) for each in tracks], (-1, 4))
+    overlaps = pairwise_iou(_widened(record.boxes[rows]), _widened(expected))
+    is_possible = record.classes[rows, None] == [each.object_class for each in tracks]
+    # A track that was lost must not take the box of one that has been followed all along.
+    freshness = np.array([1 - (clock - each.seen) / (2 * _MEMORY) for each in tracks])
+    fits = overlaps * freshness * (is_possible & (overlaps >= _LEAST_OVERLAP))
+    pairs = zip(*linear_sum_assignment(fits, maximize=True), strict=True)
+    return [(rows[row], tracks[column]) for row, column in pairs if fits[row, column] > 0]
 
 
-def _update(
-    tracker: ByteTrackTracker,
-    boxes: np.ndarray,
-    can_start: np.ndarray,
-    clock: float,
-    ids: Iterator[int],
-) -> np.ndarray:
-    """Advance the tracker of one class by a frame. Returns the (N,) tracks of its (N, 4) boxes."""
-    rows = {"row": np.arange(len(boxes))}
-    detections = Detections(xyxy=boxes, confidence=can_start.astype(float), data=rows)
-    matched = tracker.update(detections, timestamp=clock)
-    tracks = np.full(len(boxes), _UNTRACKED)
-    if len(matched):
-        tracks[matched.data["row"]] = matched.tracker_id
-    # ByteTrack numbers a track only on its second frame, which would start every event late. New
-    # tracks are therefore numbered here, and each is given to the box that it overlaps most.
-    for new_track in (each for each in tracker.tracks if each.tracker_id == _UNTRACKED):
-        waiting = np.flatnonzero(can_start & (tracks == _UNTRACKED))
-        overlap = pairwise_iou(boxes[waiting], new_track.get_state_bbox()[None])
-        tracks[waiting[overlap.argmax()]] = new_track.tracker_id = next(ids)
-    return tracks
+def _widened(boxes: np.ndarray) -> np.ndarray:
+    margins = _MARGIN * (boxes[:, 2:] - boxes[:, :2])
+    return boxes + np.hstack([-margins, margins])

@@ -1,6 +1,7 @@
 """A record drawn on its photo. Needs no torch, and is quick enough for video."""
 
 from collections.abc import Iterable
+from io import BytesIO
 from pathlib import Path
 from typing import BinaryIO
 
@@ -85,6 +86,11 @@ def _repeats(record: HOIRecord, pair: tuple[int, int], better: Iterable[tuple[in
     boxes = record.boxes[[thing]], record.boxes[rows]
     is_part = nesting(*boxes, share=0.9)[0] & (record.classes[rows] == record.classes[thing])
     return bool((is_part | (pairwise_iou(*boxes)[0] > _SAME_THING_IOU)).any())
+
+
+def overlay_jpeg(image: ImageLike, record: HOIRecord) -> bytes:
+    save_jpeg(content := BytesIO(), draw_overlay(image, record))
+    return content.getvalue()
 
 
 def save_jpeg(path: Path | BinaryIO, pixels: np.ndarray) -> None:

@@ -2,11 +2,14 @@
 
 import csv
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from itertools import chain
 from pathlib import Path
-from typing import TextIO
+from typing import Literal, TextIO
 
 import numpy as np
 
+from hoi_d2.files import atomic_path, naming
 from hoi_d2.structures import NO_OBJECT, HOIRecord
 from hoi_d2.vis.wording import describe, is_interaction
 
@@ -41,19 +44,30 @@ def interaction_rows(record: HOIRecord) -> list[list[object]]:
 
 
 def append_interactions(path: Path, record: HOIRecord) -> None:
-    with open_table(path) as table:
-        header: list[Sequence[object]] = [INTERACTION_COLUMNS] * (table.tell() == 0)
-        write_rows(table, [*header, *interaction_rows(record)])
+    append_rows(path, INTERACTION_COLUMNS, interaction_rows(record))
 
 
-def open_table(path: Path) -> TextIO:
-    """Open for appending. An empty file gets the byte-order mark by which Excel knows UTF-8."""
-    return path.open("a", encoding="utf-8-sig", newline="")
+def keep_interactions(path: Path, file_names: Iterable[str]) -> None:
+    """Drop the rows of other files, and half a row, as a stopped run may leave them."""
+    names = set(map(_as_text, file_names))
+    # A table that a spreadsheet has saved in its own way is left as it is.
+    with suppress(FileNotFoundError, UnicodeDecodeError), _opened(path, "r") as table:
+        if next(rows := csv.reader(table), None) == INTERACTION_COLUMNS:
+            with atomic_path(path) as temporary, _opened(temporary, "w") as kept:
+                whole = (r for r in rows if len(r) == len(INTERACTION_COLUMNS) and r[0] in names)
+                csv.writer(kept).writerows(chain([INTERACTION_COLUMNS], whole))
 
 
-def write_rows(stream: TextIO, rows: Iterable[Iterable[object]]) -> None:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    csv.writer(stream).writerows([_as_text(cell) for cell in row] for row in rows)
+def append_rows(path: Path, columns: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
+    """A new file gets its header first. Text that would run as a formula gets an apostrophe."""
+    with naming(path), _opened(path, "a") as table:
+        rows = chain([columns] * (table.tell() == 0), rows)
+        csv.writer(table).writerows([_as_text(cell) for cell in row] for row in rows)
+
+
+def _opened(path: Path, mode: Literal["r", "w", "a"]) -> TextIO:
+    """An empty file gets the byte-order mark by which Excel knows UTF-8."""
+    return path.open(mode, encoding="utf-8-sig", newline="")
 
 
 def _as_text(cell: object) -> object:

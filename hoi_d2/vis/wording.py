@@ -35,6 +35,12 @@ def describe(record: HOIRecord, row: int) -> tuple[str, str, str]:
     return box_name(record, record.subjects[row]), verb, box_name(record, record.objects[row])
 
 
+def doing(record: HOIRecord, row: int) -> str:
+    """One interaction without its subject: "ride horse", or the typed phrase."""
+    _, verb, target = describe(record, row)
+    return verb if record.vocabulary.phrases else f"{verb} {target}".strip()
+
+
 def score_text(score: float) -> str:
     """As in thresholds and in files, only shorter."""
     return f"{score:.2f}"

@@ -89,11 +89,20 @@ def test_one_photo():
     assert "0.90  hold ball" in result.stdout and "output/predict/overlays" in result.stdout
 
 
+def test_interactions_are_also_a_table():
+    save("in/=a.png")
+    save("in/b.png", pixels=apart())
+    predict("in")
+    assert Path("output/predict/interactions.csv").read_text("utf-8-sig").splitlines()[1:] == [
+        "'=a.png,,person,hold,,ball,,0.9,10.0,20.0,40.0,100.0,ball,44.0,50.0,64.0,70.0"
+    ]
+
+
 def test_options_reach_the_model():
     save("a.png")
     predict("a.png", "--threshold", "0", "--verbs", "pet ball", "--no-overlay")
     assert [item["verb"] for item in lines()[0]["interactions"]] == ["pet", "look_at"]
-    assert list(contents("output/predict")) == ["predictions.jsonl"]
+    assert set(contents("output/predict")) == {"predictions.jsonl", "interactions.csv"}
 
 
 def test_every_photo_of_a_folder_has_its_own_line_and_overlay():
@@ -141,7 +150,7 @@ def test_results_are_replaced_only_on_request():
     predict("b.png", "--output", "out", "--overwrite", "--model", "typo", status=1)
     assert names("out") == ["a.png"]
     predict("b.png", "--output", "out", "--overwrite")
-    assert set(contents("out")) == {"predictions.jsonl", "overlays/b.png.jpg"}
+    assert set(contents("out")) == {"predictions.jsonl", "interactions.csv", "overlays/b.png.jpg"}
 
 
 def test_inputs_and_foreign_files_are_never_replaced():
@@ -302,10 +311,17 @@ def test_a_video_gives_lines_events_and_an_annotated_copy():
     assert {tuple(item["track"] for item in line["instances"]) for line in lines()} == {(1, 2)}
     with open("output/predict/events.csv", newline="", encoding="utf-8-sig") as table:
         (event,) = csv.DictReader(table)
-    assert list(event.values()) == "'=clip.mp4,1,hold,,ball,2,1.0,2.0,10,18,0.9,".split(",")  # noqa: SIM905
+    assert list(event.values()) == "'=clip.mp4,1,hold,,ball,2,1.0,2.0,10,18,0.9,,".split(",")  # noqa: SIM905
     copy = list(read_video("output/predict/overlays/=clip.mp4"))
     assert [frame.time for frame in copy] == [line["time"] for line in lines()]
     assert "hold ball, 1.0-2.0 s" in result.stdout
+
+
+def test_the_rules_of_events_are_options():
+    save_clip("clip.mp4", ([holding()] * 3 + [apart()] * 7) * 2)
+    assert "0 events" in predict("clip.mp4").stdout
+    assert "1 event " in predict("clip.mp4", "--min-duration", "0.2").stdout
+    assert "2 events" in predict("clip.mp4", "--min-duration", "0.2", "--max-gap", "0.5").stdout
 
 
 def test_a_cut_off_video_keeps_what_could_be_read():

@@ -1,11 +1,13 @@
 import itertools
+from io import BytesIO, StringIO
 
 import numpy as np
 import pytest
 import tiny
+import torch
 from PIL import Image
 
-from hoi_d2 import HOIError, HOIPredictor
+from hoi_d2 import HOIError, HOIPredictor, record_of_boxes
 from hoi_d2.data import toy
 from hoi_d2.data.builtin import hico_vocabulary
 
@@ -28,6 +30,51 @@ def test_paths_pil_images_arrays_and_batches_agree(predictor, tmp_path):
         np.stack([IMAGE] * 2), boxes=[LABELS] * 2
     )
     assert [tiny.score_table(record) for record in found] == [tiny.score_table(expected)] * 6
+
+
+def test_bytes_files_and_tensors_agree_with_them(predictor):
+    IMAGE.save(file := BytesIO(), "PNG")
+    content, planar = file.getvalue(), torch.from_numpy(np.array(IMAGE)).permute(2, 0, 1)
+    forms = [content, bytearray(content), BytesIO(content), planar, planar / 255]
+    found = [predictor(form) for form in [*forms, planar.permute(1, 2, 0)]]
+    found += predictor(planar[None])
+    assert [tiny.score_table(r) for r in found] == [tiny.score_table(predictor(IMAGE))] * 7
+    for junk, cause in (b"ab", "not a photo"), (StringIO(), "rb"), (planar - 0.5, "outside 0..1"):
+        with pytest.raises(HOIError, match=cause):
+            predictor(junk)
+
+
+def test_boxes_go_to_and_from_detectron2_and_supervision(predictor):
+    record = predictor(IMAGE, boxes=LABELS)
+    instances, detections = record.to_instances(), record.to_supervision()
+    for given in instances, LABELS.to_instances(), detections:
+        again = predictor(IMAGE, boxes=given)
+        assert again.to_dict()["interactions"] == record.to_dict()["interactions"]
+    assert "kick" in detections.data["actions"][record.subjects[0]]
+    assert len(predictor(IMAGE, boxes=type(detections).empty())) == 0
+
+    # Without names, class numbers are COCO's.
+    instances.remove("pred_interactions")
+    instances.pred_classes = instances.pred_classes * 0 + 17
+    assert {item["label"] for item in record_of_boxes(instances).to_dict()["instances"]} == {
+        "horse"
+    }
+    with pytest.raises(HOIError, match="from 0 to 1"):
+        record_of_boxes(instances, ["person", "ball"])
+
+
+def test_a_record_is_a_table_and_a_picture(predictor, tmp_path):
+    large = IMAGE.resize((1600, 1200))
+    large.save(path := tmp_path / "a.png")
+    for image in large, path:
+        record = predictor(image, boxes=LABELS.resized(*large.size))
+        shown = np.array(Image.open(BytesIO(record._repr_jpeg_())), dtype=int)
+        assert 0.02 < (abs(shown - large.resize((800, 600))) > 60).mean() < 0.5
+    path.unlink()
+    assert record._repr_jpeg_() is None and LABELS._repr_jpeg_() is None
+    table = record.to_pandas()
+    assert table["score"].tolist() == pytest.approx(record.scores.tolist(), abs=1e-4)
+    assert record.above(1).to_pandas().dtypes.equals(table.dtypes)
 
 
 def test_given_boxes_come_back_unchanged_in_the_photos_own_pixels(predictor):

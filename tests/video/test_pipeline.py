@@ -13,7 +13,7 @@ from hoi_d2.video import Frame, VideoWriter, find_events, predict_video
 
 
 class Scripted:
-    threshold = 0.5
+    threshold, skips_frames = 0.5, False
 
     def __init__(self, records):
         self.records = records
@@ -21,7 +21,7 @@ class Scripted:
     def for_video(self):
         return self
 
-    def stream_tagged(self, items, *, threshold, batch_size):
+    def stream_tagged(self, items, *, threshold, **options):
         for (tag, *_), record in zip(items, self.records, strict=True):
             yield tag, record.above(threshold)
 
@@ -32,7 +32,9 @@ def follow(pictures, predictor=None, **options):
 
 
 def spans(records):
-    return [(event.first_frame, event.last_frame) for event in find_events(records)]
+    """With no least duration and a short gap, events show just what tracking and smoothing did."""
+    events = find_events(records, min_duration=0, max_gap=0.5)
+    return [(event.first_frame, event.last_frame) for event in events]
 
 
 def test_an_event_has_its_exact_times():
@@ -146,6 +148,38 @@ def test_pans_and_cuts_over_real_photos(real_data, tmp_path):
     records = follow(tmp_path / "clip.mp4", Scripted(script))
     tracks = {track for record in records for track in record.tracks.tolist()}
     assert len(tracks) == sum(len(shot.boxes) for shot in shots)
-    assert sorted((event.start, event.end) for event in find_events(records)) == [
-        (second, second + 1) for second, shot in enumerate(shots) for _ in range(len(shot))
-    ]
+    events = list(find_events(records))
+    assert {(event.start, event.end) for event in events} == {(n, n + 1) for n in range(len(shots))}
+    for second, shot in enumerate(shots):
+        own = [(event.subject_track, event.object) for event in events if event.start == second]
+        assert len(own) == len(set(zip(shot.subjects, shot.object_classes, strict=True)))
+
+
+def fixed_camera(steps, pan=0):
+    """A textured street with sensor noise, on which a person moves by each of `steps`."""
+    rng = np.random.default_rng(0)
+    street = rng.integers(70, 180, (15, 60, 3), np.uint8).repeat(16, 0).repeat(16, 1)
+    for number, x in enumerate(np.cumsum(steps) + 20):
+        pixels = holding(x, background=street[:, pan * number :][:, :320])
+        yield (pixels + rng.normal(0, 4, pixels.shape)).clip(0, 255).astype(np.uint8)
+
+
+@pytest.mark.parametrize(
+    ("step", "pan", "looks"), [(0, 0, 2), (2, 0, 15), (0, 8, 60)], ids=["still", "walk", "pan"]
+)
+def test_a_fixed_camera_needs_few_looks_and_its_boxes_still_follow(step, pan, looks):
+    predictor = RectanglePredictor()
+    predictor.skips_frames = True
+    records = follow(fixed_camera([step] * 60, pan), predictor)
+    assert len(predictor.calls) == looks
+    assert [record.frame for record in records] == list(range(60))
+    for number, record in enumerate(records, 1):
+        assert record.boxes[:, 0] == pytest.approx(np.array([20, 54]) + step * number, abs=2)
+    assert spans(records) == [(0, 59)]
+
+
+def test_a_small_change_in_a_still_scene_is_seen_at_once():
+    predictor = RectanglePredictor()
+    predictor.skips_frames = True
+    pictures = [(holding if 11 <= n < 50 else apart)(size=(1280, 720)) for n in range(60)]
+    assert spans(follow(pictures, predictor)) == [(11, 49)]

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterable
 from itertools import chain
-from typing import Any, BinaryIO
+from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -13,7 +14,7 @@ from hoi_d2.data.formats.building import Box, Index, Name, NamedRecords, Side
 from hoi_d2.data.formats.data_file import DataFile
 from hoi_d2.data.formats.writing import writing
 from hoi_d2.errors import HOIError
-from hoi_d2.files import PathLike
+from hoi_d2.files import PathLike, naming
 from hoi_d2.structures import NO_OBJECT, HOIRecord
 
 
@@ -124,7 +125,6 @@ def write_jsonl(path: PathLike, records: Iterable[HOIRecord]) -> None:
         stream.writelines(map(_encode, records))
 
 
-def append_line(lines: BinaryIO, record: HOIRecord) -> None:
-    """Add a record to an open JSON Lines file, so that it survives if the process is killed."""
-    lines.write(_encode(record))
-    lines.flush()
+def append_line(path: Path, record: HOIRecord) -> None:
+    with naming(path), path.open("ab") as lines:
+        lines.write(_encode(record))
