@@ -19,8 +19,8 @@ test: $(READY)
 test-wheel: | $(MICROMAMBA)
 	rm -rf .wheel build
 	"$(MICROMAMBA)" create --yes --quiet --prefix "$(CURDIR)/.wheel" --channel conda-forge \
-		--override-channels "python=$$(cat .python-version)" pip libgl libglib
-	.wheel/bin/pip install --quiet ".[video,export,app,dev]"
+		--override-channels "python=$$(cat .python-version)" pip
+	.wheel/bin/pip install --quiet ".[video,export,app,interop,dev]"
 	PYTHONSAFEPATH=1 .wheel/bin/python -m pytest
 
 lint: $(READY)
@@ -31,9 +31,11 @@ lint: $(READY)
 
 env: $(READY)
 
-$(READY): environment.yml pyproject.toml | $(MICROMAMBA)
+# Detectron2 claims to need a formatter from 2021, and pip would report its absence as an error.
+# The variable silences that report, with 0 because pip reads a negative option's value inverted.
+$(READY): environment.yml pyproject.toml constraints.txt | $(MICROMAMBA)
 	rm -rf .conda
-	"$(MICROMAMBA)" create --yes --prefix "$(CURDIR)/.conda" --file environment.yml
+	PIP_NO_WARN_CONFLICTS=0 "$(MICROMAMBA)" create --yes --prefix "$(CURDIR)/.conda" --file environment.yml
 	touch $@
 
 .micromamba/bin/micromamba:

@@ -7,9 +7,8 @@ dependencies:
   - python>=3.13  # The solver takes the newest for which Detectron2 has a build.
   - detectron2=0.6=cpu*
   - pytorch>=2.9.1,<2.16=cpu*
-  # The tracker needs OpenCV's desktop wheel, which needs these even on a server.
-  - libgl
-  - libglib
+  - mediamtx  # The RTSP server of the tests.
   - pip
   - pip:
-      - -e .[video,export,app,dev]
+      - -c constraints.txt
+      - -e .[video,export,app,interop,dev]

@@ -43,6 +43,8 @@ def add_hoi_config(cfg: CN) -> None:
     # The short side, and the longest long side, to which the model brings a photo. With
     # INPUT.MIN_SIZE_TEST 0, it then has the full detail too. Empty leaves resizing to INPUT.
     hoi.VIEW_SIZE = ()
+    # What replaces it under FAST, if anything.
+    hoi.FAST_VIEW_SIZE = ()
     # The predictor's default threshold on interaction scores.
     hoi.SCORE_THRESH = 0.3
     # An OWL-ViT, such as google/owlvit-base-patch32. With it and SigLIP's features, a predictor
@@ -80,6 +82,8 @@ def add_hoi_config(cfg: CN) -> None:
     hoi.FEATURES.SOURCE = "google/siglip2-base-patch16-224"
     # The side of the square that it sees. 0 gives a timm network the detector's image.
     hoi.FEATURES.SIZE = 224
+    # What replaces it under FAST, unless this is 0 or phrases are asked.
+    hoi.FEATURES.FAST_SIZE = 0
     # How many of a photo's largest people CloseFeatures crops. PersonEncoder and phrases read the
     # crops. A predictor that is asked for phrases crops everybody.
     hoi.FEATURES.CROPS = 0

@@ -10,7 +10,8 @@ from pathlib import Path
 
 from hoi_d2.errors import plain_errors
 
-PARTS = "prediction", "scenes", "search", "runtimes", "training", "evaluation", "media", "memory"
+USUAL_PARTS = "prediction", "media", "paper", "live", "evaluation", "readers"
+LONG_PARTS = "clips", "scenes", "search", "runtimes", "training", "memory", "long_watch"
 
 
 def print_rows(part: str, data: Path) -> None:
@@ -21,7 +22,10 @@ def print_rows(part: str, data: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    parts = parser.add_mutually_exclusive_group()
+    every = USUAL_PARTS + LONG_PARTS
+    parts.add_argument("--only", nargs="+", choices=every, default=USUAL_PARTS)
+    parts.add_argument("--all", dest="only", action="store_const", const=every, help="takes hours")
     data = os.environ.get("HOI_D2_TEST_DATA")
     parser.add_argument(
         "--data", type=Path, default=data, required=not data, help="see docs/install.md"

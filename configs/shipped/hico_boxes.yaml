@@ -3,13 +3,14 @@ _BASE_: ../Base-Edge-GAT.yaml
 MODEL:
   HOI:
     VIEW_SIZE: [480, 800]
+    FAST_VIEW_SIZE: [448, 672]
     OPEN_DETECTOR: google/owlvit-base-patch32
     BOXES:
       WRAPPERS: [CloseLook, Tiles]
       SCORE_THRESH: 0.15
       MAX_PEOPLE: 500
       MAX_OBJECTS: 1500
-    FEATURES: {NAME: CloseFeatures}
+    FEATURES: {NAME: CloseFeatures, FAST_SIZE: 192}
     GRAPH: {NEIGHBOURS: 16}
     # Small enough to ship, and to learn appearance from a few hundred photos.
     APPEARANCE: {WIDTH: 32, GATE_WIDTH: 64, DROPOUT: 0.3}

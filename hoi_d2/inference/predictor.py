@@ -48,7 +48,7 @@ class HOIPredictor:
         self.model = cast(HOIRCNN, load_trained_model(self.cfg))
         self.preprocessing = Preprocessing.from_config(cfg, training=False)
         self.threshold: float = _checked(cfg.MODEL.HOI.SCORE_THRESH)
-        self._variants = Variants(self.model)
+        self._variants = Variants(self.model, self.cfg.MODEL.HOI.EXACT)
         self._phrases: Sequence[Phrase] = ()
         self._fast: bool | None = None
         self._for_video: Self | None = None

@@ -12,12 +12,13 @@ from hoi_d2.modeling import HOIRCNN
 from hoi_d2.modeling.phrases.scorer import PhraseScorer
 from hoi_d2.modeling.pretrained.frozen import FrozenNetwork
 from hoi_d2.modeling.stage import Stage
-from hoi_d2.runtime.runners import accelerate
+from hoi_d2.runtime.runners import accelerate, suits_bfloat16
 
 
 class Variants:
-    def __init__(self, trained: HOIRCNN) -> None:
+    def __init__(self, trained: HOIRCNN, exact: bool) -> None:
         self.trained = trained
+        trained.is_rounding = not exact and suits_bfloat16(trained.backbone, trained.device)
         self._networks: dict[object, FrozenNetwork] = {}
         self._share_networks(trained)
 
@@ -36,7 +37,7 @@ class Variants:
         )
         hoi.NEW_PARTS = ()
         if phrases:
-            hoi.FEATURES.CROPS = hoi.BOXES.MAX_PEOPLE
+            hoi.FEATURES.CROPS, hoi.FEATURES.FAST_SIZE = hoi.BOXES.MAX_PEOPLE, 0
         weights = {name: tensor.cpu() for name, tensor in trained.state_dict().items()}
         if phrases and not hoi.OPEN_DETECTOR:
             _check_objects(phrases, sorted(set(known.objects) - set(unfindable)))
@@ -51,6 +52,7 @@ class Variants:
             regions: Any = model.roi_heads.regions
             model.phrases = PhraseScorer(phrases, known, unfindable, regions, hoi.OPEN_DETECTOR)
         self._share_networks(model)
+        model.is_rounding = trained.is_rounding
         accelerate(model, trained.device, hoi.EXACT)
         return model.to(trained.device).eval()
 

@@ -76,7 +76,8 @@ class PretrainedFeatures(FeatureSource):
 
     def __init__(self, cfg: CfgNode, input_shape: None) -> None:
         super().__init__()
-        repo, side = cfg.MODEL.HOI.FEATURES.SOURCE, cfg.MODEL.HOI.FEATURES.SIZE
+        hoi = cfg.MODEL.HOI
+        repo, side = hoi.FEATURES.SOURCE, (hoi.FAST and hoi.FEATURES.FAST_SIZE) or hoi.FEATURES.SIZE
         config = fetch_json(repo, "config.json")
         size = (side, side) if side else None
         if "architecture" in config:

@@ -68,6 +68,9 @@ class HOIRCNN(nn.Module):
     pixel_mean: Tensor
     pixel_std: Tensor
 
+    is_rounding = False
+    """Whether the Detectron2 backbone runs in bfloat16. Only the predictor turns this on."""
+
     @configurable
     def __init__(
         self,
@@ -123,7 +126,7 @@ class HOIRCNN(nn.Module):
             "pixel_std": cfg.MODEL.PIXEL_STD,
             "input_format": cfg.INPUT.FORMAT,
             "freeze_detector": hoi.FREEZE_DETECTOR,
-            "view_size": hoi.VIEW_SIZE,
+            "view_size": (hoi.FAST and hoi.FAST_VIEW_SIZE) or hoi.VIEW_SIZE,
         }
 
     @property
@@ -281,7 +284,10 @@ class HOIRCNN(nn.Module):
         assert self.backbone is not None
         normalized = [(image - self.pixel_mean) / self.pixel_std for image in images]
         batch = ImageList.from_tensors(normalized, self.backbone.size_divisibility)
-        return batch, in_float32(self.backbone(fastest_layout(batch.tensor, self.backbone)))
+        with (
+            torch.autocast(self.device.type, torch.bfloat16) if self.is_rounding else nullcontext()
+        ):
+            return batch, in_float32(self.backbone(fastest_layout(batch.tensor, self.backbone)))
 
     @torch.no_grad()
     def _run_detector(self, images: ImageList, features: Features) -> list[Instances]:

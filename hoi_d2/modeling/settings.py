@@ -101,8 +101,11 @@ def _problems(cfg: CfgNode) -> Iterator[str]:
         yield 'GAT needs nodes of one width: HUMAN_CONTEXT with PAIR_CONTEXT "object", or neither'
     if network.NAME == "EdgeGAT" and network.WIDTH % max(network.NUM_HEADS, 1):
         yield "GRAPH_NETWORK.WIDTH must be a multiple of NUM_HEADS"
-    if len(hoi.VIEW_SIZE) not in (0, 2):
-        yield "MODEL.HOI.VIEW_SIZE must be empty, or a short and a long side"
+    for key in ("VIEW_SIZE", "FAST_VIEW_SIZE"):
+        if len(hoi[key]) not in (0, 2):
+            yield f"MODEL.HOI.{key} must be empty, or a short and a long side"
+    if hoi.FAST_VIEW_SIZE and not hoi.VIEW_SIZE:
+        yield "MODEL.HOI.FAST_VIEW_SIZE needs a VIEW_SIZE"
     if hoi.VIEW_SIZE and hoi.BOXES.NAME == "FasterRCNN" and not hoi.FREEZE_DETECTOR:
         yield "a FasterRCNN that trains takes its size from INPUT, so VIEW_SIZE must be empty"
     has_box_head = cfg.MODEL.ROI_BOX_HEAD.NAME or cfg.MODEL.ROI_HEADS.NAME == "HOIRes5ROIHeads"

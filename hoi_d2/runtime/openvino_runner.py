@@ -5,6 +5,7 @@ import logging
 import threading
 import warnings
 from contextlib import redirect_stderr
+from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
@@ -39,6 +40,7 @@ def ranges_path(repo: str) -> Path:
     return Path(__file__).parent / "ranges" / f"{weights_digest(repo)[:16]}.safetensors"
 
 
+@cache
 def _processor() -> list[Any]:
     """Its name, and the list of precisions that it has instructions for."""
     names = "FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES"
@@ -52,6 +54,10 @@ class OpenVINORunner:
     Args:
         int8: possible if the package has ranges for the network's weights.
         bfloat16: possible if the processor has instructions for it.
+
+    Attributes:
+        companions: the runners of the same model. Each takes most of a second to load, so they
+            all start loading when one of them is first called.
     """
 
     def __init__(self, network: FrozenNetwork, int8: bool = True, bfloat16: bool = False) -> None:
@@ -63,6 +69,7 @@ class OpenVINORunner:
         self.precision = "bfloat16 openvino" if bfloat16 else "float32 openvino"
         if self.ranges:
             self.precision = f"int8 {file_digest(self.ranges)[:16]} {quantize.RECIPE_VERSION}"
+        self.companions: list[OpenVINORunner] = []
         self._compiled = Once(self._compile)
         self._per_thread = Once(threading.local)
 
@@ -75,8 +82,10 @@ class OpenVINORunner:
 
     def __call__(self, images: Tensor) -> tuple[Tensor, ...]:
         if not hasattr(own := self._per_thread(), "request"):
-            compiled = self._compiled(workers_running(), torch.get_num_threads())
-            own.request = compiled.create_infer_request()
+            threads = workers_running(), torch.get_num_threads()
+            for other in self.companions:
+                threading.Thread(target=other._compiled, args=threads).start()
+            own.request = self._compiled(*threads).create_infer_request()
         return _infer(own.request, images)
 
     def _settings(self, workers: int, threads_each: int) -> dict[str, Any]:
@@ -96,12 +105,12 @@ class OpenVINORunner:
 
     def _blob(self) -> Tensor:
         """The bytes of the compiled network, or none if it failed its check."""
-        cache = TensorCache("networks", library_versions(), _processor())
+        stored = TensorCache("networks", library_versions(), _processor())
         key = f"{self.network.digest} {self.precision}"
-        if (entry := cache.get(key)) is None:
-            with FileLock(cache.folder / "converting.lock"):
-                if cache.get(key) is None:
-                    cache.store(key, {"blob": torch.from_numpy(self._checked_conversion())})
+        if (entry := stored.get(key)) is None:
+            with FileLock(stored.folder / "converting.lock"):
+                if stored.get(key) is None:
+                    stored.store(key, {"blob": torch.from_numpy(self._checked_conversion())})
             return self._blob()
         return entry["blob"]
 

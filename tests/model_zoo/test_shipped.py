@@ -98,7 +98,7 @@ def test_our_pair_map_agrees_with_the_independent_scorer(real_data, scorer, tmp_
 
 @pytest.mark.parametrize(
     ("name", "fast", "expected", "precision"),
-    [("vcoco", False, 59.1, 0.71), ("hico", True, 51.2, 0.66)],
+    [("vcoco", False, 59.1, 0.71), ("hico", True, 51.9, 0.68)],
 )
 def test_each_model_has_its_documented_accuracy(name, fast, expected, precision, real_data, scorer):
     content = json.loads((real_data / "vcoco-mini/dev.json").read_bytes())

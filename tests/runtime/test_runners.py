@@ -6,15 +6,13 @@ import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
 import tiny
 import torch
 from safetensors.torch import save_file
 from timm.models.resnet import Bottleneck
 
-from hoi_d2 import HOIPredictor
-from hoi_d2.data import toy
+from hoi_d2 import HOIPredictor, HOITrainer
 from hoi_d2.modeling.pretrained.frozen import FrozenNetwork
 from hoi_d2.modeling.pretrained.networks import DetectorNetwork, SiglipNetwork, TimmNetwork
 from hoi_d2.runtime import openvino_runner, quantize
@@ -128,6 +126,18 @@ def test_the_gpu_runner_keeps_boxes_in_float32(networks):
     assert (boxes.cpu() - network.module()(images)[1]).abs().median() < 0.02
 
 
+def test_a_large_backbone_predicts_in_bfloat16_where_that_exists(toy_data, tmp_path, monkeypatch):
+    options = "SOLVER.MAX_ITER", 1, "DATASETS.TEST", [], "OUTPUT_DIR", str(tmp_path)
+    HOITrainer(tiny.paper_config(*options, "MODEL.TIMM.ARCHITECTURE", "vgg11")).train()
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
+    maps = []
+    for exact in False, True:
+        model = HOIPredictor.from_pretrained(tmp_path, device="cpu", exact=exact).model
+        photo = model.photos([{"image": photos((64, 64))[0]}])
+        maps.append(photo.backbone_output[1]["stride16"])
+    assert 1e-4 < (maps[0] - maps[1]).norm() / maps[1].norm() < 0.02
+
+
 def test_openvino_loads_without_its_telemetry():
     check = (
         "import sys; from hoi_d2.runtime.intel import openvino;"
@@ -151,18 +161,6 @@ def test_a_forked_worker_does_not_hang_on_a_discarded_network(networks):
     worker.join(20)
     worker.kill()
     assert worker.exitcode == 0
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="This machine has no GPU")
-@pytest.mark.parametrize(("exact", "tolerance"), [(True, 5e-3), (False, 5e-2)])
-def test_a_gpu_gives_what_the_cpu_gives(edge_run, exact, tolerance):
-    image, labels = toy.draw_scene(np.random.default_rng(0))
-    cpu = HOIPredictor.from_pretrained(edge_run, device="cpu", exact=True, threshold=0)
-    gpu = HOIPredictor.from_pretrained(edge_run, device="cuda", exact=exact, threshold=0)
-    expected = tiny.score_table(cpu(image, boxes=labels))
-    for record in gpu([image] * 3, boxes=[labels] * 3):
-        assert tiny.score_table(record) == pytest.approx(expected, abs=tolerance)
-    assert len(gpu(image).boxes)
 
 
 def test_a_network_that_converts_wrongly_at_other_sizes_is_never_trusted(

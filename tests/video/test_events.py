@@ -76,6 +76,33 @@ def test_a_verb_that_outlasts_its_event_goes_on_alone():
     ]
 
 
+@pytest.mark.parametrize(
+    ("tracks", "shift", "events"),
+    [([7, 2], 30, 1), ([7, 2], 0, 1), ([7, 8], 0, 2)],
+    ids=["same bicycle", "same place", "cut"],
+)
+def test_an_event_follows_its_person_to_a_new_track(tracks, shift, events):
+    records = list(scene((0, 4, "ride", 0.8, "bicycle", 2), seconds=4))
+    records[20:] = [
+        record.replace(tracks=tracks, boxes=record.boxes + shift) for record in records[20:]
+    ]
+    found = list(find_events(records))
+    assert len(found) == events and (found[0].subject_track, found[-1].end) == (1, 4)
+
+
+def test_two_people_who_take_turns_have_an_event_each():
+    records = [
+        record.replace(
+            boxes=[[0, 0, 9, 9], [0, 5, 9, 9], [8, 0, 17, 9]],
+            classes=[0, 1, 0],
+            tracks=[1, 2, 3],
+            subjects=[2 * (record.time >= 2)],
+        )
+        for record in scene((0, 4, "hold", 0.8, "bicycle", 2), seconds=4)
+    ]
+    assert [(e.subject_track, e.start) for e in find_events(records)] == [(1, 0), (3, 2)]
+
+
 def test_phrases_are_not_merged():
     spans = [(1, 4, verb, 0.8, "bicycle", 2) for verb in ("ride", "sit_on", "hold")]
     events = find_events(scene(*spans, phrases=VERBS))

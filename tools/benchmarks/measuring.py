@@ -37,7 +37,12 @@ def run_command(*arguments: object) -> tuple[float, float]:
     output = subprocess.check_output(
         [sys.executable, "-c", script, *map(str, arguments)], text=True
     )
-    return time.perf_counter() - start, int(output.split("VmHWM:")[1].split()[0]) * 1024 / 1e9
+    return time.perf_counter() - start, gigabytes(output, "VmHWM")
+
+
+def gigabytes(status: str, key: str) -> float:
+    """One figure from the text of /proc/PID/status."""
+    return int(status.split(f"{key}:")[1].split()[0]) * 1024 / 1e9
 
 
 def photos_of(data: Path, count: int) -> list[Path]:

@@ -17,7 +17,7 @@ from hoi_d2.video import VideoWriter, read_video
 from hoi_d2.vis.overlay import draw_overlay, save_jpeg
 
 PHOTOS = 100
-SHORT_CLIP, TIMED_CLIP = 15, 45
+SHORT_CLIP, TIMED_CLIP = 10, 60
 FRAMES_PER_SHOT = 15
 FIFTY_MEGAPIXELS = 8160, 6120
 
@@ -53,19 +53,26 @@ def _photos(paths: list[Path], records: list[HOIRecord], scratch: Path) -> Itera
     yield row("Draw and encode a 50-megapixel overlay", drawing, "ms")
 
 
-def _write_clip(path: Path, photos: list[Path], frames: int) -> Path:
-    """A slow pan over one photo after another."""
+def _write_clip(path: Path, photos: list[Path], frames: int, is_fixed: bool = False) -> Path:
+    """A pan over one photo after another, or a noisy fixed view across which a person moves."""
+    noise = np.random.default_rng(0)
     with VideoWriter(path) as clip:
         for number in range(frames):
             shot, step = divmod(number, FRAMES_PER_SHOT)
-            photo = Image.fromarray(read_photo(photos[shot])).resize((680, 480))
-            clip.write(np.array(photo.crop((2 * step, 0, 2 * step + 640, 480))), number / 30)
+            photo = Image.fromarray(read_photo(photos[0 if is_fixed else shot])).resize((760, 480))
+            left = 0 if is_fixed else 8 * step
+            view = photo.crop((left, 0, left + 640, 480))
+            if is_fixed:
+                view.paste(photo.resize((240, 160)), (4 * number, 300))
+            pixels = np.array(view) + noise.normal(0, 2, (480, 640, 3))
+            clip.write(pixels.clip(0, 255).astype(np.uint8), number / 30)
     return path
 
 
 def _video_throughput(paths: list[Path], scratch: Path) -> Iterator[Row]:
-    """The same frames as a clip and as photos, from the files to the overlays."""
+    """Clips against the frames of the first as photos, from the files to the overlays."""
     clip = _write_clip(scratch / "timed.mp4", paths, TIMED_CLIP)
+    fixed = _write_clip(scratch / "fixed.mp4", paths, TIMED_CLIP, is_fixed=True)
     (stills := scratch / "stills").mkdir()
     for frame in read_video(clip):
         Image.fromarray(frame.pixels).save(stills / f"{frame.number}.jpg", quality=90)
@@ -77,9 +84,11 @@ def _video_throughput(paths: list[Path], scratch: Path) -> Iterator[Row]:
     first_frame = _write_clip(scratch / "first.mp4", paths, 1)
     elapsed(first_frame)
     photo_rate = (TIMED_CLIP - 1) / (elapsed(stills) - elapsed(stills / "0.jpg"))
-    frame_rate = (TIMED_CLIP - 1) / (elapsed(clip) - elapsed(first_frame))
-    yield row("Video, with its annotated copy", frame_rate, "frames/s")
-    yield row("Video against the same frames as photos", frame_rate / photo_rate, "x", "1 or more")
+    start_up = elapsed(first_frame)
+    for name, path, target in ("moving", clip, "1"), ("fixed", fixed, "3"):
+        frame_rate = (TIMED_CLIP - 1) / (elapsed(path) - start_up)
+        yield row(f"Video from a {name} camera, with its annotated copy", frame_rate, "frames/s")
+        yield row("Against photos with `--fast`", frame_rate / photo_rate, "x", target)
 
 
 def _video_memory(paths: list[Path], scratch: Path) -> Iterator[Row]:

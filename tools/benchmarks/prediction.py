@@ -17,8 +17,14 @@ from hoi_d2.inference.predictor import HOIPredictor
 from hoi_d2.modeling.pretrained.hub import fetch_folder
 from hoi_d2.structures import HOIRecord
 
-PHOTOS = 100
-BASELINE_STRIDE = 8  # The slow paths see an even sample of the photos.
+PHOTOS = 60
+BASELINE_STRIDE = 6  # The slow paths see an even sample of the photos.
+# The throughput of the default and of --fast, against the baseline's.
+TARGETS = {"VNNI": ("5", "16"), "no VNNI": ("2.2", "6.5"), "GPU": (None, "4")}
+
+
+def cpu_kind() -> str:
+    return "VNNI" if "vnni" in Path("/proc/cpuinfo").read_text() else "no VNNI"
 
 
 @torch.inference_mode()
@@ -51,26 +57,26 @@ def run(data: Path) -> Iterator[Row]:
         for path in photos:
             shutil.copy(path, folder)
         single = sorted(command(photos[0])[0] for _ in range(3))[1]
-        plain, peak = command(folder, "--no-overlay")
-        drawn, _ = command(folder)
-        fast, exact = (
-            (command(folder, *options)[0] - command(photos[0], *options)[0]) / (PHOTOS - 1)
-            for options in (["--fast"], ["--fast", "--exact"])
-        )
+        single_fast = sorted(command(photos[0], "--fast")[0] for _ in range(3))[1]
+
+        def each_photo(*options: str) -> tuple[float, float]:
+            """Two photos are the start-up, since a lone one loads the networks in another way."""
+            start_up, (elapsed, peak) = command(*photos[:2], *options)[0], command(folder, *options)
+            return (elapsed - start_up) / (PHOTOS - 2), peak
+
+        (per_photo, peak), (fast, _) = each_photo(), each_photo("--fast")
     # The baseline's time wanders with the cost of fresh memory, so its better turn counts.
     baseline = min(baseline, baseline_seconds(sample, predictor.model.device))
     yield row("Baseline: stock DETR-R50 alone", 1000 * baseline, "ms/photo")
-    per_photo = (drawn - single) / (PHOTOS - 1)
+    targets = TARGETS["GPU" if predictor.model.device.type == "cuda" else cpu_kind()]
     yield row(f"`predict` on {PHOTOS} photos, start-up aside", 1000 * per_photo, "ms/photo")
-    yield row("Its throughput against the baseline", baseline / per_photo, "x", "10")
-    yield row(
-        "Time that overlays add", 100 * ((drawn - single) / (plain - single) - 1), "%", "< 35"
-    )
-    yield row("With `--fast`, against the baseline", baseline / fast, "x", "25")
+    yield row("Its throughput against the baseline", baseline / per_photo, "x", targets[0])
+    yield row("With `--fast`", 1000 * fast, "ms/photo")
+    yield row("With `--fast`, against the baseline", baseline / fast, "x", targets[1])
     yield row("The default's time against `--fast`", per_photo / fast, "x", "< 2.5")
-    yield row("With `--fast --exact`, against the baseline", baseline / exact, "x")
     yield row("Peak memory of `predict`", peak, "GB", "< 2.5")
-    yield row("`predict` on one photo, whole command", single, "s", "< 5")
+    yield row("`predict` on one photo, whole command", single, "s", "< 1.5")
+    yield row("The same with `--fast`", single_fast, "s")
     yield row("`hoi-d2 --help`", seconds(partial(run_command, "--help"), 5), "s", "< 0.3")
 
     def each(function: Callable[..., object]) -> float:

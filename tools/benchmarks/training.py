@@ -1,12 +1,9 @@
-"""Training steps through the trainer, with and without the cache, and the paper's VGG16 model."""
+"""Training steps through the trainer, with and without the cache."""
 
 from collections.abc import Iterator
-from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
-
-import torch
 
 from benchmarks.measuring import Row, row, seconds
 from benchmarks.recipes import CONFIGS
@@ -17,7 +14,7 @@ from hoi_d2.inference.config_files import load_config
 HICO_SAMPLES = 37_633
 
 
-def _trainer(config: str, folder: str, steps: int, *options: Any) -> HOITrainer:
+def make_trainer(config: str, folder: str, steps: int, *options: Any) -> HOITrainer:
     shared = [
         *("DATASETS.TRAIN", ["photos"], "DATASETS.TEST", [], "MODEL.HOI.VOCABULARY", "hico"),
         *("OUTPUT_DIR", folder, "SOLVER.MAX_ITER", steps, "SEED", 0),
@@ -25,7 +22,7 @@ def _trainer(config: str, folder: str, steps: int, *options: Any) -> HOITrainer:
     return HOITrainer(load_config(CONFIGS / config, [*shared, *options]), overwrite=True)
 
 
-def _step_seconds(trainer: HOITrainer) -> tuple[float, float]:
+def step_seconds(trainer: HOITrainer) -> tuple[float, float]:
     """For each sample of a finished run, warm-up aside: the step, and the wait for its data."""
     size = trainer.cfg.SOLVER.IMS_PER_BATCH
     steps = [value for value, _ in trainer.storage.history("time").values()]
@@ -38,25 +35,14 @@ def run(data: Path) -> Iterator[Row]:
     with TemporaryDirectory() as folder:
         repeats = HICO_SAMPLES / len(get_annotations("photos").records)
         one_epoch = "SOLVER.EPOCHS", 1, "DATASETS.TRAIN_REPEATS", [repeats]
-        edge = _trainer("hico_edge_gat.yaml", folder, 0, *one_epoch)
+        edge = make_trainer("hico_edge_gat.yaml", folder, 0, *one_epoch)
         epoch = seconds(edge.train)
-        cached, waiting = _step_seconds(edge)
+        cached, waiting = step_seconds(edge)
         options = "DATALOADER.CACHE_FROZEN", False, "SOLVER.IMS_PER_BATCH", 8
-        plain = _trainer("hico_edge_gat.yaml", folder, 6, *options)
+        plain = make_trainer("hico_edge_gat.yaml", folder, 6, *options)
         plain.train()
-        uncached, _ = _step_seconds(plain)
+        uncached, _ = step_seconds(plain)
         yield row("Edge model, training from the cache", 1000 * cached, "ms/sample")
         yield row("Share of that spent waiting for data", 100 * waiting / cached, "%")
         yield row("Against training without the cache", uncached / cached, "x", "20")
         yield row(f"An epoch of {HICO_SAMPLES:,} samples", epoch / 60, "min", "< 10")
-
-        options = "SOLVER.IMS_PER_BATCH", 1, "DATALOADER.NUM_WORKERS", 0  # type: ignore[assignment]
-        paper = _trainer("hico_gat.yaml", folder, 5, *options)
-        paper.train()
-        step, loading = _step_seconds(paper)
-        yield row("Paper's model, joint training at 600 pixels", step, "s/sample")
-        yield row("Loading its photo", 1000 * loading, "ms/sample")
-        batches = list(islice(paper.data_loader, 2))
-        with torch.inference_mode():
-            elapsed = seconds(lambda: list(map(paper.model.eval(), batches))) / len(batches)
-        yield row("Paper's model, inference", elapsed, "s/photo")

@@ -29,7 +29,8 @@ MODEL:
     ENCODERS: [LayoutEncoder, AppearanceEncoder]
     EXACT: false
     FAST: false
-    FEATURES: {CROPS: 0, LEVEL: '', NAME: CloseFeatures, SIZE: 224, SOURCE: google/siglip2-base-patch16-224@75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2}
+    FAST_VIEW_SIZE: [448, 672]
+    FEATURES: {CROPS: 0, FAST_SIZE: 192, LEVEL: '', NAME: CloseFeatures, SIZE: 224, SOURCE: google/siglip2-base-patch16-224@75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2}
     FREEZE_DETECTOR: false
     GRAPH: {NEIGHBOURS: 16, OBJECT_COPIES: false, PERSON_OBJECTS: true}
     GRAPH_NETWORK: {NAME: EdgeGAT, NUM_HEADS: 4, NUM_LAYERS: 2, SKIP: false, WIDTH: 128}

@@ -5,6 +5,8 @@ MODEL:
     # The box source's parts are those of OwnObjects.
     NEW_PARTS: [roi_heads.box_predictor, roi_heads.graph_network,
       box_source.queries, box_source.aliases, box_source.weights]
+    # A user's classes may depend on more detail than the shipped ones do.
+    FEATURES: {FAST_SIZE: 0}
 DATASETS:
   BOXES_ONLY: []
   TRAIN_REPEATS: []

@@ -13,6 +13,7 @@ MODEL:
     NEW_PARTS: [backbone, proposal_generator, roi_heads.box_head, roi_heads.box_predictor,
       roi_heads.graph_network]
     VIEW_SIZE: []
+    FAST_VIEW_SIZE: []
     FAST: True
     BOXES: {NAME: FasterRCNN, WRAPPERS: [], APPEND_GROUND_TRUTH: True}
     SCORER: {BOX_SCORE_POWER: 1.0}

@@ -126,8 +126,8 @@ def judge_file(name: str) -> Path:
 
 
 def load_judge(name: str, device: torch.device) -> nn.Sequential:
-    weights = load_file(judge_file(name), str(device))
+    weights = load_file(judge_file(name))
     with torch.device("meta"):
         judge = new_judge(*reversed(weights["0.weight"].shape))
     judge.load_state_dict(weights, assign=True)
-    return judge.requires_grad_(False)
+    return judge.to(device).requires_grad_(False)
