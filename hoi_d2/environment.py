@@ -1,10 +1,14 @@
 """Every environment variable and warning filter that we set, and the checks for libraries."""
 
 import os
+import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from importlib.util import find_spec
+from types import SimpleNamespace
+from typing import Any
 
 PLUGINS = "HOI_D2_PLUGINS"
 
@@ -44,6 +48,22 @@ def require_detectron2() -> None:
             'Run `pip install "torch<2.16"`, and build Detectron2 again.',
             name="torch",
         )
+    if not {"torchvision", "torch._dynamo"} & sys.modules.keys() and find_spec("torchvision"):
+        _import_torchvision()
+
+
+def _import_torchvision() -> None:
+    """It would import PyTorch's compiler, a sixth of our start-up, for one seldom used check."""
+    name = "torch._dynamo.utils"
+    deferred: Any = SimpleNamespace(
+        __spec__=None,
+        is_compile_supported=lambda device: import_module(name).is_compile_supported(device),
+    )
+    sys.modules[name] = deferred
+    try:
+        import_module("torchvision")
+    finally:
+        del sys.modules[name]
 
 
 def require_extra(extra: str, *modules: str) -> None:
@@ -51,6 +71,14 @@ def require_extra(extra: str, *modules: str) -> None:
         raise MissingLibraryError(
             f'{missing[0]} is not installed. In the checkout, run: pip install ".[{extra}]"'
         )
+
+
+def use_huge_pages() -> None:
+    """
+    VGG16 spends a fifth of its time on the page faults of its large maps. PyTorch reads this at its
+    import. It changes every allocation, so only our own commands set it.
+    """
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 
 def limit_kernel_cache() -> None:

@@ -15,10 +15,11 @@ from hoi_d2.cli.model_options import (
     threshold_option,
     verbs_option,
 )
+from hoi_d2.environment import use_huge_pages
 
 
 class _Input(click.Path):
-    def convert(self, value: Any, *context: Any) -> Any:  # type: ignore[override]
+    def convert(self, value: Any, *context: Any) -> Any:
         # Click's own message would repeat the address, with any password in it.
         if "://" in str(value):
             raise click.UsageError("An INPUT is a file or a folder. For an address, use watch.")
@@ -69,6 +70,7 @@ def predict(num_gpus: int, **options: Any) -> None:
     """
     if options["resume"] and options["overwrite"]:
         raise click.UsageError("Choose one of --resume and --overwrite.")
+    use_huge_pages()
     from hoi_d2.predict.job import Job, Options
 
     # Like Ctrl-C, this lets the open events of a video reach their file.

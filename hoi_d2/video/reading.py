@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
@@ -135,7 +134,7 @@ def timed_frames(
         yield frame, last
 
 
-def frame_pixels(frame: av.VideoFrame, pixel_aspect: Fraction | None) -> np.ndarray:
+def frame_pixels(frame: av.VideoFrame, pixel_aspect: Any) -> np.ndarray:
     width = max(1, round(frame.width * (pixel_aspect or 1)))
     pixels = frame.to_ndarray(width=width, format="rgb24")
     if (matrix := frame.side_data.get("DISPLAYMATRIX")) is not None:

@@ -50,7 +50,7 @@ def test_a_second_run_uses_no_network_and_loads_no_text_tower(hico, tmp_path):
         "sys.addaudithook(refuse)\n"
         "from hoi_d2.cli import main\n"
         "main(standalone_mode=False)\n"
-        "assert not {'transformers', 'timm'} & set(sys.modules)"
+        "assert not {'transformers', 'timm', 'sympy'} & set(sys.modules)"
     )
     command = [sys.executable, "-c", script, "predict", PORTRAIT, "--output", tmp_path]
     subprocess.run([*command, "--device", "cpu"], check=True)

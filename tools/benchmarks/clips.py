@@ -28,7 +28,7 @@ def score(truth: dict[str, str], table: Path) -> Iterator[Row]:
         weights: Counter[str] = Counter()
         for event in own:
             weight = float(event["score"]) * (float(event["end"]) - float(event["start"]))
-            weights.update({event["phrase"]: weight})  # type: ignore[call-overload]
+            weights.update({event["phrase"]: weight})
         leads += [best for best, _ in weights.most_common(1)] == [phrase]
         counts.append(sum(event["phrase"] == phrase for event in own))
     yield row(f"Of {len(truth)} clips, the right phrase leads", 100 * leads / len(truth), "%", "90")

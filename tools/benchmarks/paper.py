@@ -1,28 +1,43 @@
-"""The paper's VGG16 model against itself on plain PyTorch, which `MODEL.HOI.EXACT` gives."""
+"""The paper's VGG16 model against itself on plain PyTorch, as release 0.1.0 ran it."""
 
+import json
+import subprocess
+import sys
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks.measuring import Row, photos_of, row, seconds
-from benchmarks.training import make_trainer, step_seconds
-from hoi_d2.data.catalog import register_hoi_dataset
-from hoi_d2.inference.predictor import HOIPredictor
+from benchmarks.measuring import Row, photos_of, row, run_command
+from benchmarks.recipes import CONFIGS
+from hoi_d2.environment import variable
+
+STEPS, PHOTOS = 7, 8
+
+
+def step_seconds(data: Path, folder: str, exact: bool) -> float:
+    command = [
+        *(sys.executable, CONFIGS.with_name("tools") / "train_net.py"),
+        *("--config-file", CONFIGS / "hico_gat.yaml"),
+        *("--dataset", "photos", data / "vcoco-mini/train.json", data / "vcoco-mini/images"),
+        *("DATASETS.TRAIN", ["photos"], "DATASETS.TEST", [], "MODEL.HOI.VOCABULARY", "hico"),
+        *("SOLVER.IMS_PER_BATCH", 1, "SOLVER.MAX_ITER", STEPS, "SEED", 0),
+        *("MODEL.HOI.EXACT", exact, "OUTPUT_DIR", folder),
+    ]
+    subprocess.run(list(map(str, command)), check=True, capture_output=True)
+    return json.loads(Path(folder, "metrics.json").read_text().splitlines()[-1])["time"]
+
+
+def photo_seconds(data: Path, folder: str, exact: bool) -> float:
+    options = "--model", folder, "--overwrite", "--output", f"{folder}/out", *["--exact"] * exact
+    two, every = (run_command("predict", *photos_of(data, n), *options)[0] for n in (2, PHOTOS))
+    return (every - two) / (PHOTOS - 2)
 
 
 def run(data: Path) -> Iterator[Row]:
-    register_hoi_dataset("photos", data / "vcoco-mini/train.json", data / "vcoco-mini/images")
-    photos, steps, calls = photos_of(data, 4), {}, {}
-    for exact in True, False:
-        with TemporaryDirectory() as folder:
-            options = "SOLVER.IMS_PER_BATCH", 1, "DATALOADER.NUM_WORKERS", 0
-            trainer = make_trainer("hico_gat.yaml", folder, 6, *options, "MODEL.HOI.EXACT", exact)
-            trainer.train()
-            steps[exact], _ = step_seconds(trainer)
-            predictor = HOIPredictor.from_pretrained(folder, exact=exact)
-            predictor(photos[:2])
-            calls[exact] = seconds(partial(predictor, photos)) / len(photos)
-    for name, times in ("a training step of one photo", steps), ("a photo", calls):
-        yield row(f"The paper's model, {name}", times[False], "s")
-        yield row("Against plain PyTorch", times[True] / times[False], "x", "2")
+    with TemporaryDirectory() as plain, TemporaryDirectory() as quick:
+        for name, measure in ("a training step", step_seconds), ("a photo", photo_seconds):
+            with variable("THP_MEM_ALLOC_ENABLE", "0"):
+                before = measure(data, plain, True)
+            now = measure(data, quick, False)
+            yield row(f"The paper's model, {name}", now, "s")
+            yield row("Against plain PyTorch", before / now, "x", "2")

@@ -14,7 +14,7 @@ from hoi_d2.inference.config_files import load_config
 HICO_SAMPLES = 37_633
 
 
-def make_trainer(config: str, folder: str, steps: int, *options: Any) -> HOITrainer:
+def _trainer(config: str, folder: str, steps: int, *options: Any) -> HOITrainer:
     shared = [
         *("DATASETS.TRAIN", ["photos"], "DATASETS.TEST", [], "MODEL.HOI.VOCABULARY", "hico"),
         *("OUTPUT_DIR", folder, "SOLVER.MAX_ITER", steps, "SEED", 0),
@@ -22,7 +22,7 @@ def make_trainer(config: str, folder: str, steps: int, *options: Any) -> HOITrai
     return HOITrainer(load_config(CONFIGS / config, [*shared, *options]), overwrite=True)
 
 
-def step_seconds(trainer: HOITrainer) -> tuple[float, float]:
+def _step_seconds(trainer: HOITrainer) -> tuple[float, float]:
     """For each sample of a finished run, warm-up aside: the step, and the wait for its data."""
     size = trainer.cfg.SOLVER.IMS_PER_BATCH
     steps = [value for value, _ in trainer.storage.history("time").values()]
@@ -35,13 +35,13 @@ def run(data: Path) -> Iterator[Row]:
     with TemporaryDirectory() as folder:
         repeats = HICO_SAMPLES / len(get_annotations("photos").records)
         one_epoch = "SOLVER.EPOCHS", 1, "DATASETS.TRAIN_REPEATS", [repeats]
-        edge = make_trainer("hico_edge_gat.yaml", folder, 0, *one_epoch)
+        edge = _trainer("hico_edge_gat.yaml", folder, 0, *one_epoch)
         epoch = seconds(edge.train)
-        cached, waiting = step_seconds(edge)
+        cached, waiting = _step_seconds(edge)
         options = "DATALOADER.CACHE_FROZEN", False, "SOLVER.IMS_PER_BATCH", 8
-        plain = make_trainer("hico_edge_gat.yaml", folder, 6, *options)
+        plain = _trainer("hico_edge_gat.yaml", folder, 6, *options)
         plain.train()
-        uncached, _ = step_seconds(plain)
+        uncached, _ = _step_seconds(plain)
         yield row("Edge model, training from the cache", 1000 * cached, "ms/sample")
         yield row("Share of that spent waiting for data", 100 * waiting / cached, "%")
         yield row("Against training without the cache", uncached / cached, "x", "20")

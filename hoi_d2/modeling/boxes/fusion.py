@@ -127,7 +127,8 @@ def judge_file(name: str) -> Path:
 
 def load_judge(name: str, device: torch.device) -> nn.Sequential:
     weights = load_file(judge_file(name))
-    with torch.device("meta"):
+    # Building draws random numbers. The meta device would not, but it imports SymPy.
+    with torch.random.fork_rng(devices=[]):
         judge = new_judge(*reversed(weights["0.weight"].shape))
     judge.load_state_dict(weights, assign=True)
     return judge.to(device).requires_grad_(False)
