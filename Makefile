@@ -7,7 +7,7 @@ SAMPLE := import matplotlib.cbook as c; print(c.get_sample_data("grace_hopper.jp
 override INPUT := $(value INPUT)
 export INPUT
 
-.PHONY: demo test test-wheel lint env
+.PHONY: demo test test-wheel lint env upgrade
 
 demo: $(READY)
 	$(BIN)/hoi-d2 predict -- "$${INPUT:-$$($(BIN)/python -c '$(SAMPLE)')}"
@@ -30,6 +30,13 @@ lint: $(READY)
 	$(BIN)/lint-imports
 
 env: $(READY)
+
+# Take each library's latest release, and record what pip then installs.
+upgrade:
+	: > constraints.txt
+	$(MAKE) env
+	$(BIN)/pip list --verbose | awk '$$NF == "pip" && $$1 != "hoi_d2" {print $$1 "==" $$2}' > constraints.txt
+	touch $(READY)
 
 # Detectron2 claims to need a formatter from 2021, and pip would report its absence as an error.
 # The variable silences that report, with 0 because pip reads a negative option's value inverted.

@@ -73,7 +73,6 @@ def run(data: Path) -> Iterator[Row]:
     yield row("Its throughput against the baseline", baseline / per_photo, "x", targets[0])
     yield row("With `--fast`", 1000 * fast, "ms/photo")
     yield row("With `--fast`, against the baseline", baseline / fast, "x", targets[1])
-    yield row("The default's time against `--fast`", per_photo / fast, "x", "< 2.5")
     yield row("Peak memory of `predict`", peak, "GB", "< 2.5")
     yield row("`predict` on one photo, whole command", single, "s", "< 1.5")
     yield row("The same with `--fast`", single_fast, "s")

@@ -19,7 +19,7 @@ def write_files(folder: Path, count: int) -> dict[str, Path]:
     for name in "images", "labels", "voc":
         (folder / name).mkdir()
     Image.new("RGB", (64, 64)).save(photo := folder / "photo.jpg")
-    (folder / "classes.txt").write_text("\n".join(NAMES))
+    (folder / "labels/classes.txt").write_text("\n".join(NAMES))
     labels, photos = [row % len(NAMES) for row in range(BOXES)], range(count)
     things = "".join(
         f"<object><name>{NAMES[n]}</name><bndbox>{CORNERS}</bndbox></object>" for n in labels
