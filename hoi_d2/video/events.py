@@ -121,8 +121,8 @@ class _Follower:
         ready = [
             strand
             for strand in self._strands
-            if not (strand.opened or strand.lead) and strand.last >= strand.first
-            if strand.seconds + self._interval * (not strand.missed) > self._min_duration - 1e-6
+            if not (strand.opened or strand.lead or strand.missed)
+            if strand.seconds + self._interval > self._min_duration - 1e-6
         ]
         for strand in sorted(ready, key=lambda strand: -self._best(strand)[0]):
             leads = (lead for lead in reversed(self._strands) if self._goes_with(strand, lead))

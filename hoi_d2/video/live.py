@@ -69,6 +69,7 @@ class EventLog:
     def __init__(self, path: Path) -> None:
         self._folder, self._stack = OutputFolder(path, "watch"), ExitStack()
         self._folder.check([EVENTS], resume=True)
+        self._snapshots: dict[object, str] = {}
 
     def __enter__(self) -> Self:
         self._stack.enter_context(self._folder.locked())
@@ -94,8 +95,13 @@ class EventLog:
             "end_clock": end.isoformat(timespec="milliseconds"),
             "snapshot": self._save_snapshot(stem, notice),
         }
+        # The table names the snapshot of the start, because that one shows the action.
+        key = event.subject_track, event.verb, event.phrase, event.start
         if is_over:
-            append_rows(self._folder.path / EVENTS, COLUMNS, [row.values()])
+            saved = row | {"snapshot": self._snapshots.pop(key, row["snapshot"])}
+            append_rows(self._folder.path / EVENTS, COLUMNS, [saved.values()])
+        else:
+            self._snapshots[key] = row["snapshot"]
         unknown = () if is_over else ("end", "last_frame", "end_clock")
         return {"event": notice.kind} | row | dict.fromkeys(unknown)
 

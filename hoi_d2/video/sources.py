@@ -60,6 +60,8 @@ class Source:
         return self.address.startswith("file:")
 
     def open(self) -> AbstractContextManager[tuple[InputContainer, av.VideoStream]]:
+        # Importing torchvision turns FFmpeg's own messages on, and they can quote an address.
+        av.logging.set_level(None)
         timeout = _SECONDS_TO_OPEN, _SECONDS_TO_READ
         return opened(
             self.name, self.address, self.options, format=self.device_format, timeout=timeout

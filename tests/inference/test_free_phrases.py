@@ -75,7 +75,7 @@ def test_video_takes_one_pass_unless_told_otherwise(fast, expected, close_run):
     assert tiny.score_table(photos[True]) != tiny.score_table(photos[False])
     records = [record for _, record in predict_video(load(fast), [IMAGE] * 3, threshold=0)]
     assert records[1].scores.max() == pytest.approx(photos[expected].scores.max(), rel=1e-4)
-    assert {event.phrase for event in find_events(records)} == {"running"}
+    assert {event.phrase for event in find_events(records, min_duration=0)} == {"running"}
 
 
 def test_the_command_passes_fast_and_phrases_on(close_run, tmp_path):

@@ -109,6 +109,7 @@ def test_only_features_drop_to_bfloat16_and_only_where_the_processor_has_it(
         return import_model(core, blob, device, settings)
 
     monkeypatch.setattr(openvino_runner.openvino.Core, "import_model", watched)
+    network.runner.companions = []
     ((fast,),) = network(images)
     assert hints == ["bf16" if has_bfloat16 else "f32"]
     network.runner = None

@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 from itertools import count, islice
 from pathlib import Path
 
+import av
 import numpy as np
 import pytest
 import rectangles
@@ -69,6 +70,12 @@ def test_an_action_is_reported_on_time_and_with_its_true_length(model_seconds, b
     assert 0 <= end[1].end - (begins + 2) < model_seconds + 1e-6
 
 
+def test_a_flicker_that_the_model_lingers_over_is_no_event():
+    times = [0, 0.04, 0.08, 0.8, 0.84, 0.88]
+    frames = [Frame((holding if n == 2 else apart)(), n, time) for n, time in enumerate(times)]
+    assert list(watch(RectanglePredictor(), frames)) == []
+
+
 def test_a_slow_reader_gets_the_newest_frame():
     sent = []
 
@@ -115,14 +122,16 @@ def test_a_camera_is_killed_and_comes_back_and_then_we_are_stopped(camera_at):
     ]
     assert notices[0]["end"] is None and notices[1]["end"] < notices[2]["start"]
     assert [{"event", *row} for row in rows()] == [set(notices[0])] * 2
-    assert [row["start_clock"] for row in rows()] == [n["start_clock"] for n in notices[::2]]
+    for column in "start_clock", "snapshot":
+        assert [row[column] for row in rows()] == [notice[column] for notice in notices[::2]]
     assert all(read_photo(f"output/watch/{n['snapshot']}").shape[0] == 120 for n in notices)
     assert "Trying again" in errors and "Traceback" not in errors
     written = [f"{p} {p.read_bytes()}" for p in Path().rglob("*") if p.is_file()]
     assert not any("zq9" in text for text in [errors, *lines, rest, *written])
 
 
-def test_the_pauses_between_attempts_grow(monkeypatch, caplog):
+def test_the_pauses_between_attempts_grow_and_ffmpeg_says_nothing(monkeypatch, caplog):
+    av.logging.set_level(av.logging.ERROR)
     with mjpeg_camera(holding) as address:
         frames = iter(camera := Camera(address))
         next(frames)

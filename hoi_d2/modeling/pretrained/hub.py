@@ -7,6 +7,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import torch
 from huggingface_hub import (
     get_hf_file_metadata,
@@ -63,9 +64,12 @@ def _is_whole(path: str) -> bool:
     try:
         if path.endswith(".safetensors"):
             safe_open(path, "np")
+        elif path.endswith("tokenizer.json"):
+            # Building its 256,000 entries would take a second.
+            msgspec.json.decode(Path(path).read_bytes(), type=msgspec.Raw)
         elif path.endswith(".json"):
             json.loads(Path(path).read_bytes())
-    except (SafetensorError, ValueError):
+    except (SafetensorError, ValueError, msgspec.DecodeError):
         return False
     return True
 
