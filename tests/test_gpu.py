@@ -65,7 +65,8 @@ def test_close_looks_tiles_phrases_and_search(close_run, fast, tmp_path, monkeyp
             first, panorama, last = each([IMAGE, np.hstack([IMAGE] * 3), IMAGE])
             assert len(first) and len(last) and (fast or len(panorama))
             assert len(each(IMAGE, boxes=LABELS))
-        assert len(search(tmp_path, PHRASES, predictor=predictor).hits) == 3
+        hits = search(tmp_path, PHRASES, predictor=predictor).by_phrase()
+        assert hits["running"] and hits["playing the guitar"]
 
 
 @pytest.mark.parametrize("model", ["paper", "edge"])
