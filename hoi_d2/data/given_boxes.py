@@ -25,6 +25,7 @@ def record_of_boxes(given: Any, class_names: Sequence[str] = COCO_OBJECTS) -> HO
         return given
     width = height = None
     boxes: Any
+    ids: Any
     if hasattr(given, "get_fields"):
         fields, (height, width) = given.get_fields(), map(int, given.image_size)
         kind = "pred" if "pred_boxes" in fields else "gt"
