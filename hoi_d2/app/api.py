@@ -120,15 +120,24 @@ async def _same_origin(request: Request) -> None:
         raise HTTPException(403, "Pages from another origin may not use this server.")
 
 
+def _refuse_repeats(options: Sequence[tuple[str, object]]) -> None:
+    if len(dict(options)) < len(options):
+        raise HOIError("An option is given twice. Put commas between several phrases.")
+
+
 async def _read(request: Request, question: Question) -> tuple[str, bytes, Question]:
     """The photo's name and content, and the question with what the form adds to it."""
+    _refuse_repeats(request.query_params.multi_items())
     # curl calls any body a URL-encoded form, so only this type counts as one.
     if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
         return "", await request.body(), question
     async with request.form(max_files=1, max_fields=8) as form:
         files = [value for _, value in form.multi_items() if isinstance(value, UploadFile)]
         if not files:
-            raise HOIError("The form has no file. With curl, send -F file=@photo.jpg.")
+            raise HOIError(
+                "The form has no file, or is cut off. With curl, send -F file=@photo.jpg."
+            )
+        _refuse_repeats(form.multi_items())
         typed = {key: value for key, value in form.items() if isinstance(value, str) and value}
         try:
             question = Question.model_validate(question.model_dump() | typed)

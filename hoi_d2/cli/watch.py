@@ -48,25 +48,22 @@ def watch(
     if click.get_current_context().args:
         raise click.UsageError("Give one SOURCE. Put an address, and --verbs' phrases, in quotes.")
     from hoi_d2 import video
-    from hoi_d2.inference.output_folder import default_folders
     from hoi_d2.video.live import EventLog
 
     camera = video.Camera(source, duration)
-    folder = output or default_folders("watch")[-1]
-    log = EventLog(folder)
-    predictor = hoi_d2.HOIPredictor.from_pretrained(model, **options)
-    on_stop(camera.stop)
 
     def frames() -> Any:
         first = list(islice(every := iter(camera), 1))
         if first:
             log.begin()
-            click.echo(f"Watching {camera.source.name}. Events also go to {folder}.", err=True)
+            click.echo(f"Watching {camera.source.name}. Events also go to {log.path}.", err=True)
         yield from chain(first, every)
 
-    with log:
+    with EventLog.opened(output) as log:
+        predictor = hoi_d2.HOIPredictor.from_pretrained(model, **options)
+        on_stop(camera.stop)
         for notice in video.watch(predictor, frames(), min_duration=min_duration, max_gap=max_gap):
-            line = json.dumps(log.add(notice, camera.source.name, camera.started))
+            line = json.dumps(log.add(notice, camera))
             try:
                 print(line, flush=True)
             except BrokenPipeError:

@@ -62,6 +62,7 @@ _TURNS = {
     8: Image.Transpose.ROTATE_90,
 }
 _QUARTER_TURNS = [_TURNS[orientation] for orientation in (5, 6, 7, 8)]
+_RAW = "it is a camera raw file. Export it as JPEG or TIFF first"
 _TOO_LARGE = f"it has more than {MAX_PIXELS // 10**6} megapixels. Scale it down first"
 
 
@@ -120,7 +121,9 @@ def as_rgb(image: Any) -> np.ndarray:
     if hasattr(image, "read"):
         if isinstance(image, TextIOBase):
             raise HOIError('The photo was opened as text. Open it with the mode "rb".')
-        return read_photo(bytes(image.read()))
+        with _read_errors("the file object"):
+            content = bytes(image.read())
+        return read_photo(content)
     if hasattr(image, "detach"):
         with _read_errors("the tensor"):
             return _array_pixels(_tensor_array(image))
@@ -159,9 +162,13 @@ def _opened(source: PathLike | bytes) -> Iterator[Image.Image]:
             raise HOIError("it is empty")
         # Pillow would take most of these for a TIFF, and read their thumbnail.
         if Path(name).suffix.lower() in _CAMERA_RAW_ENDINGS.split():
-            raise HOIError("it is a camera raw file. Export it as JPEG or TIFF first")
+            raise HOIError(_RAW)
         file = BytesIO(source) if isinstance(source, bytes) else source
         with Image.open(file, formats=list(_SUFFIXES_BY_FORMAT)) as image:
+            # Without a name, a raw file shows only by the mark of a thumbnail on its first picture.
+            is_nameless_tiff = isinstance(source, bytes) and image.format == "TIFF"
+            if is_nameless_tiff and image.getexif().get(ExifTags.Base.NewSubfileType) == 1:
+                raise HOIError(_RAW)
             _check_size(*image.size)
             yield image
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePath
 
@@ -142,10 +142,10 @@ class OutputFolder:
                     self.seal()
 
 
-def default_folders(command: str) -> list[Path]:
+def default_folders(command: str, taken: Container[Path] = ()) -> list[Path]:
     """output/COMMAND, output/COMMAND-2 and so on, up to the first that is not in use."""
     folders = [Path("output", command)]
-    while any(folders[-1].glob("[!.]*")):
+    while folders[-1] in taken or any(folders[-1].glob("[!.]*")):
         folders.append(Path("output", f"{command}-{len(folders) + 1}"))
     return folders
 

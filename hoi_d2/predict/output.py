@@ -109,13 +109,16 @@ class PredictionFolder(OutputFolder):
             if self._is_continued or not self._has_results():
                 self.begin()
             done = self._done(mend=True) if self._is_continued else set()
+            # A table that was deleted stays so, because a new one would lack the earlier rows.
+            self._has_table = not done or self._table.exists()
             if self._is_continued:
                 keep_interactions(self._table, done)
             yield done
 
     def append(self, record: HOIRecord) -> None:
         """The line comes last, because it marks a photo as done."""
-        append_interactions(self._table, record)
+        if self._has_table:
+            append_interactions(self._table, record)
         append_line(self.predictions, record)
 
     def begin(self) -> None:

@@ -6,6 +6,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Iterator
+from datetime import datetime
 from functools import partial
 from typing import Any
 
@@ -23,7 +24,7 @@ _POLL = 0.1
 class Camera:
     """
     A thread decodes all the time and keeps only the newest frame, so a slow reader skips frames
-    and never falls behind. Times are seconds since `started`, when the first frame arrived.
+    and never falls behind. Times are seconds since the first frame arrived.
 
     Args:
         source: a camera's number, an RTSP or HTTP address, or a file to play in real time.
@@ -32,7 +33,6 @@ class Camera:
 
     def __init__(self, source: Any, duration: float | None = None) -> None:
         self.source = Source.parse(source)
-        self.started = math.nan
         self._duration = duration or math.inf
         self._origin = math.inf
         self._count = 0
@@ -45,8 +45,13 @@ class Camera:
         """It takes no lock, so a signal handler may call it."""
         self._is_stopped = True
 
+    def clock(self, seconds: float) -> datetime:
+        """The local time of a recent moment. It is worked out afresh, as clocks get set."""
+        ago = time.monotonic() - self._origin - seconds
+        return datetime.fromtimestamp(time.time() - ago).astimezone()
+
     def __iter__(self) -> Iterator[Frame | None]:
-        """None marks each loss of the source. One that has never given a frame raises."""
+        """None marks each loss of the source. One that has never given two frames raises."""
         receiver = threading.Thread(target=self._receive, daemon=True)
         receiver.start()
         try:
@@ -82,7 +87,7 @@ class Camera:
                 self._play()
                 return self._offer(StopIteration())
             except Exception as error:
-                if self.source.is_file or not self._count or not isinstance(error, HOIError):
+                if self.source.is_file or self._count < 2 or not isinstance(error, HOIError):
                     return self._offer(error)
                 if self._count > before:
                     self._offer(None)
@@ -102,7 +107,7 @@ class Camera:
                     if self._count:
                         logger.warning("Connected to %s again.", self.source.name)
                     else:
-                        self.started, self._origin = time.time(), time.monotonic()
+                        self._origin = time.monotonic()
                 if is_paced:
                     self._sleep_until(begun + seconds)
                 if self._is_stopped:
@@ -110,6 +115,8 @@ class Camera:
                 pixels = partial(frame_pixels, frame, stream.sample_aspect_ratio)
                 self._offer((pixels, self._count, round(time.monotonic() - self._origin, 6)))
                 self._count += 1
+            if self._count == 1 and not self.source.is_file:
+                raise HOIError("it gives a single picture. Use the address of the camera's stream")
             if not is_recording or begun is None:
                 raise HOIError("it sends no more pictures")
 

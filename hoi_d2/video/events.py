@@ -1,9 +1,11 @@
 """Who did what with what, from when to when, as a person would write it down."""
 
 import math
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import count
+from statistics import median_low
 from typing import Literal
 
 from hoi_d2.defaults import MAX_GAP, MIN_DURATION
@@ -27,6 +29,7 @@ class Event:
         score: the mean over the frames in which it was seen.
         phrase: as it was typed, if phrases were asked.
         also: the other verbs that came with it, with commas between them.
+        id: its number, which is the same at its start and at its end.
     """
 
     file_name: str
@@ -42,6 +45,7 @@ class Event:
     score: float
     phrase: str | None = None
     also: str | None = None
+    id: int = 0
 
     def describe(self) -> tuple[str, str, str]:
         """Its subject, verbs and object, as overlays name them."""
@@ -54,25 +58,29 @@ Change = tuple[Literal["start", "end"], Event]
 
 
 class _Follower:
-    def __init__(self, min_duration: float, max_gap: float) -> None:
-        self._min_duration, self._max_gap = min_duration, max_gap
+    def __init__(self, min_duration: float, max_gap: float, ids: Iterator[int]) -> None:
+        self._min_duration, self._max_gap, self._ids = min_duration, max_gap, ids
         self._strands: list[Strand] = []
         self._tracks: set[int] = set()
         self._now: Moment | None = None
+        self._steps: deque[float] = deque(maxlen=3)
         self._interval = 0.0
 
     def step(self, record: HOIRecord) -> Iterator[Change]:
         if record.time is None or record.frame is None or (len(record) and record.tracks is None):
             raise HOIError("Events need frames, times and tracks, as predict_video gives them.")
         now = Moment(record.time, record.frame)
-        self._interval = now.time - (self._now or now).time
+        if self._now:
+            # The time to the next frame is a forecast, which one stall must not stretch.
+            self._steps.append(now.time - self._now.time)
+            self._interval = median_low(self._steps)
         self._now, self._file_name, self._vocabulary = now, record.file_name, record.vocabulary
         tracks = set() if record.tracks is None else set(record.tracks.tolist())
         # No track crosses a cut.
         is_cut, self._tracks = tracks.isdisjoint(self._tracks), tracks
         for strand in self._strands:
             if not strand.missed:
-                strand.seconds += self._interval
+                strand.seconds += self._steps[-1]
                 strand.after = now
             strand.missed += 1
             strand.is_before_cut |= is_cut
@@ -130,7 +138,7 @@ class _Follower:
                 strand.lead = lead
                 lead.also |= dict.fromkeys(self._verbs(strand))
             else:
-                strand.opened = strand.seen.person, self._best(strand)[1]
+                strand.opened = next(self._ids), strand.seen.person, self._best(strand)[1]
                 yield "start", self._event(strand)
 
     def _goes_with(self, strand: Strand, lead: Strand) -> bool:
@@ -158,7 +166,7 @@ class _Follower:
 
     def _event(self, strand: Strand) -> Event:
         assert strand.opened is not None
-        person, index = strand.opened
+        number, person, index = strand.opened
         action = self._vocabulary.actions[index]
         phrases, (name, track) = self._vocabulary.phrases, strand.thing or (None, None)
         also = dict.fromkeys([*self._verbs(strand), *strand.also])
@@ -178,11 +186,16 @@ class _Follower:
             score=round(strand.total_score / strand.frames, 4),
             phrase=phrases[index] if phrases else None,
             also=", ".join(verb for verb in also if verb != action.verb) or None,
+            id=number,
         )
 
 
 def follow_events(
-    records: Iterable[HOIRecord], *, min_duration: float = MIN_DURATION, max_gap: float = MAX_GAP
+    records: Iterable[HOIRecord],
+    ids: Iterator[int] | None = None,
+    *,
+    min_duration: float = MIN_DURATION,
+    max_gap: float = MAX_GAP,
 ) -> Iterator[Change]:
     """
     From the tracked records of one video, yield each event as soon as it has started, and again
@@ -190,12 +203,13 @@ def follow_events(
     raised again.
 
     Args:
+        ids: the source of numbers for events. They start at 1 otherwise.
         min_duration: an interaction must be seen for this many seconds to become an event.
         max_gap: it may then go unseen for this many seconds, and always for one frame.
     """
     if not (0 <= min_duration < math.inf and 0 <= max_gap < math.inf):
         raise HOIError(f"min_duration and max_gap are seconds, not {min_duration} and {max_gap}.")
-    follower = _Follower(min_duration, max_gap)
+    follower = _Follower(min_duration, max_gap, ids or count(1))
     try:
         for record in records:
             yield from follower.step(record)
@@ -207,4 +221,4 @@ def follow_events(
 
 def find_events(records: Iterable[HOIRecord], **rules: float) -> Iterator[Event]:
     """The events of `follow_events`, each once it is over."""
-    return (event for kind, event in follow_events(records, **rules) if kind == "end")
+    return (event for kind, event in follow_events(records, None, **rules) if kind == "end")

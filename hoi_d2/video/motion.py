@@ -13,7 +13,8 @@ from hoi_d2.video.frames import Frame
 SHORTEST_ACTION = 0.125
 """Seconds. Smoothing removes anything briefer, so the model need not look more often."""
 
-_LONGEST_REST = 1.0  # The model looks again after this many seconds, even if nothing has changed.
+# The model looks again after this many seconds, so that one mistake cannot last into an event.
+_LONGEST_REST = 0.35
 _SIDE, _CELLS = 384, 96
 _NOISE = 10  # A cell averages its pixels, so noise and compression move it by fewer levels.
 _MOST_CHANGE = 1 / 3  # If more of the cells change, the camera has moved or the shot has ended.

@@ -69,12 +69,18 @@ class Source:
 
 
 def _name_and_address(scheme: str, rest: str) -> tuple[str, str]:
-    if not (found := re.fullmatch(rf"([^/?#]*@)?({_HOST})([/?#].*)?", rest)):
-        # People type passwords as they are. FFmpeg would take a "/" or "#" for the host's end.
+    found = re.fullmatch(rf"([^/?#]*@)?({_HOST})([/?#].*)?", rest)
+    # People type passwords as they are. FFmpeg would take a "/", "?" or "#" for the host's end.
+    if not found or "#" in rest.rpartition("@")[0]:
         found = re.fullmatch(rf"(.*@)({_HOST})([/?#].*)?", rest)
     if not found:
         raise HOIError(f"The address should be like {scheme}user:password@host:port/path.")
     login, host, path = found[1] or "", found[2], found[5] or ""
-    # With a later "@", what seems to be the host may be part of a password.
+    if "@" in path and not re.match(r"/[^@]*=", path):
+        raise HOIError(
+            "It is unclear where the address's password ends. In a password or a path, write "
+            "%40 for @, %2F for / and %3F for ?."
+        )
+    # Even after "name=", a later "@" may mean that the host is part of a password.
     name = scheme + ("camera" if "@" in path else host)
     return name, scheme + quote(login[:-1], safe=":%") + login[-1:] + host + path

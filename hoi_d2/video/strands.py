@@ -47,7 +47,7 @@ class Strand:
     opens an event, which takes its names from `opened`, or goes with the event of its `lead`.
 
     Attributes:
-        opened: the person's track and the action.
+        opened: the event's number, the person's track and the action.
         after: the frame that follows the last one in which it was seen.
         seconds: for how long it has been seen, up to `after`.
         missed: the frames since then.
@@ -64,7 +64,7 @@ class Strand:
     is_before_cut: bool = False
     things: Counter[Thing] = field(default_factory=Counter)
     scores: defaultdict[int, float] = field(default_factory=lambda: defaultdict(float))
-    opened: tuple[int, int] | None = None
+    opened: tuple[int, int, int] | None = None
     lead: "Strand | None" = None
     also: dict[str, None] = field(default_factory=dict)
 
@@ -84,9 +84,12 @@ class Strand:
         """A person too may get a new track, or a second box."""
         if not self.missed or self.is_before_cut or not self.suits(new):
             return False
-        is_replaced = self.seen.person not in tracks and new.thing == self.seen.thing
-        is_nested = nesting(new.person_box[None], self.seen.person_box[None]).item()
-        return is_nested or (is_replaced and new.thing is not None)
+        is_gone = self.seen.person not in tracks
+        has_same_thing = new.thing is not None and new.thing == self.seen.thing
+        if nesting(new.person_box[None], self.seen.person_box[None]).item():
+            # A child in front of an adult is nested too, and must not inherit the adult's event.
+            return is_gone or has_same_thing or not (self.opened or self.lead)
+        return is_gone and has_same_thing
 
     def add(self, new: Sighting, now: Moment) -> None:
         """The sightings of a frame must come best first."""

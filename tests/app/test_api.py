@@ -77,6 +77,7 @@ def test_options_come_in_the_address_or_in_the_form(client):
             "",
         ),
         ({"content": PHOTO, "params": {"verbs": "climb ladder"}}, 400, "no ladder"),
+        ({"content": PHOTO, "params": {"verbs": ["pet ball", "eat ball"]}}, 400, "twice"),
         ({"content": PHOTO, "params": {"threshold": "nan"}}, 422, "threshold"),
         ({"content": PHOTO, "params": {"verb": "pet ball"}}, 422, "verb"),
         ({"files": {"file": PHOTO}, "data": {"threshold": "2"}}, 422, "threshold"),

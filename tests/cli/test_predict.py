@@ -98,6 +98,14 @@ def test_interactions_are_also_a_table():
     ]
 
 
+def test_a_resumed_run_makes_no_table_that_lacks_the_earlier_rows():
+    save("in/a.png")
+    predict("in")
+    os.remove("output/predict/interactions.csv")
+    save("in/b.png")
+    assert "interactions.csv" not in predict("in", "--resume").stdout
+
+
 def test_options_reach_the_model():
     save("a.png")
     predict("a.png", "--threshold", "0", "--verbs", "pet ball", "--no-overlay")
@@ -311,7 +319,7 @@ def test_a_video_gives_lines_events_and_an_annotated_copy():
     assert {tuple(item["track"] for item in line["instances"]) for line in lines()} == {(1, 2)}
     with open("output/predict/events.csv", newline="", encoding="utf-8-sig") as table:
         (event,) = csv.DictReader(table)
-    assert list(event.values()) == "'=clip.mp4,1,hold,,ball,2,1.0,2.0,10,18,0.9,,".split(",")  # noqa: SIM905
+    assert list(event.values()) == "'=clip.mp4,1,hold,,ball,2,1.0,2.0,10,18,0.9,,,1".split(",")  # noqa: SIM905
     copy = list(read_video("output/predict/overlays/=clip.mp4"))
     assert [frame.time for frame in copy] == [line["time"] for line in lines()]
     assert "hold ball, 1.0-2.0 s" in result.stdout

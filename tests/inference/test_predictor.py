@@ -39,7 +39,12 @@ def test_bytes_files_and_tensors_agree_with_them(predictor):
     found = [predictor(form) for form in [*forms, planar.permute(1, 2, 0)]]
     found += predictor(planar[None])
     assert [tiny.score_table(r) for r in found] == [tiny.score_table(predictor(IMAGE))] * 7
-    for junk, cause in (b"ab", "not a photo"), (StringIO(), "rb"), (planar - 0.5, "outside 0..1"):
+    IMAGE.save(raw := BytesIO(), "TIFF", tiffinfo={254: 1})
+    file.close()
+    for junk, cause in [
+        *((b"ab", "not a photo"), (StringIO(), "rb"), (planar - 0.5, "outside 0..1")),
+        *((raw.getvalue(), "camera raw"), (file, "closed")),
+    ]:
         with pytest.raises(HOIError, match=cause):
             predictor(junk)
 

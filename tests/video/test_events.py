@@ -103,6 +103,27 @@ def test_two_people_who_take_turns_have_an_event_each():
     assert [(e.subject_track, e.start) for e in find_events(records)] == [(1, 0), (3, 2)]
 
 
+def test_a_child_in_front_does_not_inherit_an_adults_event():
+    records = [
+        record.replace(
+            boxes=[[0, 0, 9, 9], [50, 0, 59, 9], [2, 4, 6, 9]],
+            classes=[0, 3, 0],
+            tracks=[1, 2 + 2 * (record.time >= 2), 3],
+            subjects=[2 * (record.time >= 2)],
+        )
+        for record in scene((0, 4, "hold", 0.8, "cup", 2), seconds=4)
+    ]
+    assert [(e.subject_track, e.start) for e in find_events(records)] == [(1, 0), (3, 2)]
+
+
+def test_a_stall_neither_starts_nor_stretches_an_event():
+    def stalled(*spans):
+        return [r.replace(time=r.time + 4 * (r.frame >= 9)) for r in scene(*spans, seconds=1)]
+
+    assert table(stalled((0.85, 1, "hold", 0.9, "cup", 2))) == []
+    assert table(stalled((0, 1, "hold", 0.9, "cup", 2))) == [(0, 5, "hold", None, "cup")]
+
+
 def test_phrases_are_not_merged():
     spans = [(1, 4, verb, 0.8, "bicycle", 2) for verb in ("ride", "sit_on", "hold")]
     events = find_events(scene(*spans, phrases=VERBS))
@@ -135,10 +156,10 @@ def test_each_start_has_one_end_and_lasts_long_enough(spans):
     ]
     changes = list(follow_events(scene(*spans, seconds=6)))
     starts, ends = (
-        sorted((e.verb, e.start) for kind, e in changes if kind == wanted)
+        sorted((e.id, e.verb, e.start) for kind, e in changes if kind == wanted)
         for wanted in ("start", "end")
     )
-    assert starts == ends
+    assert starts == ends and [number for number, *_ in ends] == list(range(1, len(ends) + 1))
     assert all(event.end - event.start > 0.499 for _, event in changes)
     assert bool(changes) >= any(min(end, 6) - start > 0.499 for start, end, *_ in spans)
     runs = sorted(

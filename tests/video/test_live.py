@@ -8,6 +8,7 @@ import traceback
 from contextlib import ExitStack, contextmanager
 from itertools import count, islice
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 import av
 import numpy as np
@@ -21,6 +22,7 @@ from benchmarks.cameras import find_mediamtx, free_port, mjpeg_camera, rtsp_came
 from hoi_d2.cli import main
 from hoi_d2.data.images import read_photo
 from hoi_d2.video import Camera, Frame, VideoWriter, watch
+from hoi_d2.video.live import EventLog
 
 PASSWORD = "zq9#ta@ab!"
 
@@ -117,8 +119,8 @@ def test_a_camera_is_killed_and_comes_back_and_then_we_are_stopped(camera_at):
         rest, errors = process.communicate(timeout=60)
     assert process.returncode == 0, errors
     notices = [json.loads(line) for line in [*lines, *rest.splitlines()]]
-    assert [(n["event"], n["subject_track"]) for n in notices] == [
-        (kind, person) for person in (1, 3) for kind in ("start", "end")
+    assert [(n["event"], n["id"]) for n in notices] == [
+        (kind, number) for number in (1, 2) for kind in ("start", "end")
     ]
     assert notices[0]["end"] is None and notices[1]["end"] < notices[2]["start"]
     assert [{"event", *row} for row in rows()] == [set(notices[0])] * 2
@@ -134,7 +136,7 @@ def test_the_pauses_between_attempts_grow_and_ffmpeg_says_nothing(monkeypatch, c
     av.logging.set_level(av.logging.ERROR)
     with mjpeg_camera(holding) as address:
         frames = iter(camera := Camera(address))
-        next(frames)
+        next(frames), next(frames)
         attempts = count()
         monkeypatch.setattr(camera, "_sleep_until", lambda _: next(attempts) < 6 or camera.stop())
     list(frames)
@@ -170,6 +172,22 @@ def test_no_error_shows_a_password(arguments):
     result = CliRunner().invoke(main, arguments, catch_exceptions=False)
     assert result.exit_code and "Error" in result.output and "zq9" not in result.output
     assert not list(Path().glob("output/*/[!.]*"))
+
+
+@pytest.mark.parametrize("password", ["P@ss#1", "1234#ab", "a/b?c", "a:b@c"])
+def test_a_password_may_be_typed_as_it_is(password):
+    address = urlsplit(Camera(f"rtsp://admin:{password}@127.0.0.1:1/a").source.address)
+    assert (unquote(address.password), address.hostname) == (password, "127.0.0.1")
+
+
+def test_an_address_with_two_readings_is_refused():
+    with pytest.raises(hoi_d2.HOIError, match="%40"):
+        Camera("rtsp://admin:Admin@123?x@127.0.0.1:1/a")
+
+
+def test_a_second_camera_takes_the_next_folder():
+    with EventLog.opened(None) as first, EventLog.opened(None) as second:
+        assert (first.path, second.path) == (Path("output/watch"), Path("output/watch-2"))
 
 
 def save_clip(pictures):

@@ -165,7 +165,7 @@ def fixed_camera(steps, pan=0):
 
 
 @pytest.mark.parametrize(
-    ("step", "pan", "looks"), [(0, 0, 2), (2, 0, 15), (0, 8, 60)], ids=["still", "walk", "pan"]
+    ("step", "pan", "looks"), [(0, 0, 6), (2, 0, 15), (0, 8, 60)], ids=["still", "walk", "pan"]
 )
 def test_a_fixed_camera_needs_few_looks_and_its_boxes_still_follow(step, pan, looks):
     predictor = RectanglePredictor()
@@ -178,8 +178,19 @@ def test_a_fixed_camera_needs_few_looks_and_its_boxes_still_follow(step, pan, lo
     assert spans(records) == [(0, 59)]
 
 
+@pytest.mark.parametrize("frame_rate", [5, 25])
+def test_one_mistake_in_a_still_scene_is_no_event(frame_rate):
+    class Erring(RectanglePredictor):
+        skips_frames = True
+
+        def __call__(self, image, **options):
+            return super().__call__(holding() if len(self.calls) == 3 else image, **options)
+
+    assert list(find_events(follow([apart()] * 60, Erring(), frame_rate=frame_rate))) == []
+
+
 def test_a_small_change_in_a_still_scene_is_seen_at_once():
     predictor = RectanglePredictor()
     predictor.skips_frames = True
-    pictures = [(holding if 11 <= n < 50 else apart)(size=(1280, 720)) for n in range(60)]
-    assert spans(follow(pictures, predictor)) == [(11, 49)]
+    pictures = [(holding if 17 <= n < 56 else apart)(size=(1280, 720)) for n in range(60)]
+    assert spans(follow(pictures, predictor)) == [(17, 55)]
