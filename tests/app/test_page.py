@@ -123,7 +123,8 @@ def test_a_clip_plays_and_follows_the_threshold(page, predictor, tmp_path):
 
     calls = len(predictor.calls)
     page.get_by_label("number input for Threshold").fill("0.2")
-    expect_status(page, "clip.mp4: 2 events with a score of 0.2 or more.")
+    expect_status(page, "clip.mp4: 1 event with a score of 0.2 or more.")
+    assert "clip.mp4,1,look_at,,ball,2,0.0,2.0,0,18,0.3,,hold" in download(page, "events.csv")
     assert len(predictor.calls) == calls
 
 

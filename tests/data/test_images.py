@@ -134,7 +134,8 @@ def test_grey_and_reversed_arrays():
         (np.zeros((3, 8, 8), np.uint8), "height, width, 3"),
         (np.zeros((0, 8, 3), np.uint8), "no pixels"),
         (Image.new("F", (2, 2), 300.0), "outside 0..1"),
-        (b"bytes", "not bytes"),
+        (b"bytes", "not a photo"),
+        (7, "not int"),
         ("missing.jpg", "missing.jpg: No such file"),
     ],
 )

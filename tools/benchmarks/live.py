@@ -57,6 +57,7 @@ def command(*arguments: str) -> Iterator[Any]:
             yield run
         finally:
             run.terminate()
+            run.wait()
 
 
 def wait_for(lines: IO[str], *words: str) -> str:
