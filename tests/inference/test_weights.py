@@ -172,15 +172,17 @@ def test_a_folder_that_holds_no_finished_model_is_explained(folder):
         HOIPredictor.from_pretrained(folder)
 
 
-def test_a_first_use_without_a_network_gets_one_message(tmp_path):
+@pytest.mark.parametrize("timeout", ["10", "2000000000"])
+def test_a_first_use_without_a_network_gets_one_message(timeout, tmp_path):
     (tmp_path / "a.jpg").touch()
     script = "from hoi_d2.cli import main; main()"
     # A port that is ours, and on which nothing listens.
     with socket.create_server(("127.0.0.1", 0)) as closed:
         hub = f"http://127.0.0.1:{closed.getsockname()[1]}"
+    settings = {"HF_ENDPOINT": hub, "HF_HUB_ETAG_TIMEOUT": timeout}
     done = subprocess.run(
         [sys.executable, "-c", script, "predict", "a.jpg"],
-        env={"HF_HOME": str(tmp_path), "HF_ENDPOINT": hub, "PATH": os.environ["PATH"]},
+        env={"HF_HOME": str(tmp_path), "PATH": os.environ["PATH"]} | settings,
         cwd=tmp_path,
         capture_output=True,
         text=True,

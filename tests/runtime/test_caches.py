@@ -60,7 +60,7 @@ def test_a_download(name, networks, tmp_path, monkeypatch):
     snapshot = tmp_path / "models--someone--net/snapshots" / ("a" * 40)
     shutil.copytree(networks / "timm", snapshot)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
-    monkeypatch.setattr(hub, "get_hf_file_metadata", lambda url: None)
+    monkeypatch.setattr(hub, "get_hf_file_metadata", lambda url, timeout: None)
     monkeypatch.setattr(hub, "hf_hub_download", download)
     cut(snapshot, 0.5)
     whole = (networks / "timm" / name).read_bytes()

@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 import torch
 from huggingface_hub import (
+    constants,
     get_hf_file_metadata,
     hf_hub_download,
     hf_hub_url,
@@ -22,6 +23,7 @@ from hoi_d2.errors import HOIError
 from hoi_d2.files import file_digest
 
 WEIGHTS_FILE = "model.safetensors"
+_LONGEST_WAIT = 24 * 3600
 
 # What these names mean without a revision. Version 1 model folders rely on it, so never edit one.
 DEFAULT_REVISIONS = {
@@ -42,12 +44,14 @@ def fetch(repo: str, file_name: str) -> Path:
         return path
     name, _, stated = repo.partition("@")
     revision = stated or DEFAULT_REVISIONS.get(name)
+    # People set a huge number to mean no limit, and the hub's client overflows at 25 days.
+    timeout = constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, _LONGEST_WAIT)
     try:
         cached = try_to_load_from_cache(name, file_name, revision=revision)
         if isinstance(cached, str) and _is_whole(cached):
             return Path(cached)
         # Without a network this fails at once, whereas the download retries for half a minute.
-        get_hf_file_metadata(hf_hub_url(name, file_name, revision=revision))
+        get_hf_file_metadata(hf_hub_url(name, file_name, revision=revision), timeout=timeout)
         damaged = isinstance(cached, str)
         return Path(hf_hub_download(name, file_name, revision=revision, force_download=damaged))
     # The client lets through the errors of its HTTP library, and an ImportError for SOCKS proxies.
