@@ -77,7 +77,7 @@ def predict(num_gpus: int, **options: Any) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     job = Job(Options(**options))
     if num_gpus == 1 and "WORLD_SIZE" not in os.environ:
-        job.run()
+        job.run_alone()
     else:
         from hoi_d2.distributed import launch
 

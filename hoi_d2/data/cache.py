@@ -2,6 +2,7 @@
 
 import hashlib
 from importlib.metadata import version
+from pathlib import Path
 
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
@@ -23,16 +24,20 @@ class TensorCache:
     def __init__(self, kind: str, *identity: object) -> None:
         self.folder = cache_dir() / kind / _digest(repr(identity))
 
+    def path(self, key: str) -> Path:
+        digest = _digest(key)
+        return self.folder / digest[:2] / f"{digest}.safetensors"
+
     def get(self, key: str) -> dict[str, Tensor] | None:
         try:
-            return load_file(self.folder / _file_name(key))
+            return load_file(self.path(key))
         except (OSError, SafetensorError):
             return None
 
     def store(self, key: str, tensors: dict[str, Tensor]) -> int:
         """Returns the entry's size in bytes."""
         content = save({name: tensor.cpu().contiguous() for name, tensor in tensors.items()})
-        write_atomically(self.folder / _file_name(key), content)
+        write_atomically(self.path(key), content)
         return len(content)
 
 
@@ -43,8 +48,3 @@ def library_versions() -> list[str]:
 
 def _digest(text: str) -> str:
     return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:24]
-
-
-def _file_name(key: str) -> str:
-    digest = _digest(key)
-    return f"{digest[:2]}/{digest}.safetensors"

@@ -27,6 +27,7 @@ from hoi_d2.predict.boxes import BoxFile, with_people
 from hoi_d2.predict.inputs import InputFile, Inputs
 from hoi_d2.predict.output import OVERLAYS, PredictionFolder
 from hoi_d2.predict.summary import Summary
+from hoi_d2.runtime.loading import loading_early
 from hoi_d2.streams import ordered_map
 from hoi_d2.structures import HOIRecord
 from hoi_d2.vis.overlay import SURE_BOX, overlay_jpeg
@@ -110,6 +111,13 @@ class Job:
         if options.boxes:
             inputs.append(str(options.boxes))
         self._output.plan(self._overlays.values(), inputs)
+
+    def run_alone(self) -> None:
+        """`run`, for a single process."""
+        options, files = self._options, self._inputs.files
+        model = options.model, options.device, options.exact, options.fast, bool(options.verbs)
+        with loading_early(model, len(files) == 1, {file.is_video for file in files}):
+            self.run()
 
     def run(self) -> None:
         """

@@ -22,6 +22,7 @@ from hoi_d2.modeling.pretrained.frozen import FrozenNetwork, Once
 from hoi_d2.modeling.pretrained.hub import weights_digest
 from hoi_d2.runtime import quantize
 from hoi_d2.runtime.intel import openvino
+from hoi_d2.runtime.loading import load_network
 from hoi_d2.runtime.proof import check_outputs, sample_photo
 from hoi_d2.runtime.workers import workers_running
 
@@ -30,9 +31,6 @@ logger = logging.getLogger(__name__)
 EXAMPLE_SIZE, PROOF_SIZE = (256, 320), (430, 367)
 # The relative errors that each precision can cause. A wrong conversion errs by far more.
 TOLERANCES = {"float32": 0.01, "bfloat16": 0.1, "int8": 0.3}
-
-# A compiled network reads its weights from its cache file, which must therefore stay mapped.
-_mapped_files: list[Tensor] = []
 
 
 def ranges_path(repo: str) -> Path:
@@ -78,7 +76,7 @@ class OpenVINORunner:
         Convert the network unless the cache has it. None if the conversion does not match PyTorch.
         Call this before other threads run any module: exporting patches `nn.Module` for a while.
         """
-        return self if len(self._blob()) else None
+        return self if self._file()[1] else None
 
     def __call__(self, images: Tensor) -> tuple[Tensor, ...]:
         if not hasattr(own := self._per_thread(), "request"):
@@ -99,20 +97,18 @@ class OpenVINORunner:
         }
 
     def _compile(self, workers: int, threads_each: int) -> Any:
-        _mapped_files.append(blob := self._blob())
-        shared = openvino.Tensor(blob.numpy(), shared_memory=True)
-        return openvino.Core().import_model(shared, "CPU", self._settings(workers, threads_each))
+        return load_network(self._file()[0], self._settings(workers, threads_each))
 
-    def _blob(self) -> Tensor:
-        """The bytes of the compiled network, or none if it failed its check."""
+    def _file(self) -> tuple[Path, int]:
+        """The compiled network's file, and its bytes there: none if it failed its check."""
         stored = TensorCache("networks", library_versions(), _processor())
         key = f"{self.network.digest} {self.precision}"
         if (entry := stored.get(key)) is None:
             with FileLock(stored.folder / "converting.lock"):
                 if stored.get(key) is None:
                     stored.store(key, {"blob": torch.from_numpy(self._checked_conversion())})
-            return self._blob()
-        return entry["blob"]
+            return self._file()
+        return stored.path(key), len(entry["blob"])
 
     @torch.inference_mode(False)
     def _checked_conversion(self) -> np.ndarray:
