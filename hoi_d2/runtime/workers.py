@@ -36,12 +36,16 @@ def worker_pool(workers: int) -> ThreadPoolExecutor:
     cores, since no thread waits for another at the end of a layer.
     """
     share = math.ceil(torch.get_num_threads() / workers)
+    everybody = threading.Barrier(workers)
 
-    def start() -> None:
+    def start(_: int) -> None:
+        everybody.wait()
         _this_thread.workers = workers
         _limit_this_thread(share)
 
-    return ThreadPoolExecutor(workers, initializer=start)
+    # Setting up a worker briefly changes a default, which must be over before the caller goes on.
+    list((pool := ThreadPoolExecutor(workers)).map(start, range(workers)))
+    return pool
 
 
 def side_by_side[Item, Result](
