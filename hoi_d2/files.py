@@ -50,6 +50,11 @@ def cache_dir() -> Path:
     return Path(os.environ.get("HOI_D2_CACHE") or user_cache_path("hoi_d2"))
 
 
+def text_digest(text: str) -> str:
+    """A short name for any text, for a file in the cache."""
+    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:24]
+
+
 def file_digest(path: PathLike) -> str:
     """The SHA-256 of a file's content."""
     with open(path, "rb") as file:

@@ -1,6 +1,5 @@
 """The cache of features, phrase embeddings and converted networks."""
 
-import hashlib
 from importlib.metadata import version
 from pathlib import Path
 
@@ -9,7 +8,7 @@ from safetensors.torch import load_file, save
 from torch import Tensor
 
 from hoi_d2 import __version__
-from hoi_d2.files import cache_dir, write_atomically
+from hoi_d2.files import cache_dir, text_digest, write_atomically
 
 
 class TensorCache:
@@ -22,10 +21,10 @@ class TensorCache:
     """
 
     def __init__(self, kind: str, *identity: object) -> None:
-        self.folder = cache_dir() / kind / _digest(repr(identity))
+        self.folder = cache_dir() / kind / text_digest(repr(identity))
 
     def path(self, key: str) -> Path:
-        digest = _digest(key)
+        digest = text_digest(key)
         return self.folder / digest[:2] / f"{digest}.safetensors"
 
     def get(self, key: str) -> dict[str, Tensor] | None:
@@ -44,7 +43,3 @@ class TensorCache:
 def library_versions() -> list[str]:
     """An upgrade of any of these can change what a frozen network gives."""
     return [__version__, *map(version, ("openvino", "torch", "transformers", "timm"))]
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:24]

@@ -3,7 +3,6 @@ Loading converted networks, which takes as long as importing PyTorch. A command 
 used, and next time loads them during that import. This module therefore needs no torch.
 """
 
-import hashlib
 import json
 import os
 import platform
@@ -17,7 +16,7 @@ from typing import Any
 import numpy as np
 from safetensors import safe_open
 
-from hoi_d2.files import cache_dir, write_atomically
+from hoi_d2.files import cache_dir, text_digest, write_atomically
 
 # A compiled network reads its weights from its cache file, which must therefore stay mapped.
 _mapped_files: list[np.ndarray] = []
@@ -46,7 +45,7 @@ def _load(name: str) -> Any:
 def loading_early(*purpose: object) -> Iterator[None]:
     """Start on the networks that the last such block used. A wrong guess costs only time."""
     key = repr((purpose, platform.node(), os.process_cpu_count(), version("openvino")))
-    note = cache_dir() / "networks" / f"used-{hashlib.sha256(key.encode()).hexdigest()[:24]}.txt"
+    note = cache_dir() / "networks" / f"used-{text_digest(key)}.txt"
     names, pool = [], ThreadPoolExecutor(1, "early")
     with suppress(OSError, UnicodeDecodeError):
         names = note.read_text().splitlines()

@@ -18,7 +18,7 @@ import numpy as np
 from PIL import Image
 
 from benchmarks.cameras import mjpeg_camera, rtsp_camera
-from benchmarks.measuring import Row, photos_of, row, run_command, seconds
+from benchmarks.measuring import Row, photos_of, predict_each, row, seconds
 from hoi_d2.data.formats import read_annotations
 from hoi_d2.data.images import read_photo
 
@@ -86,8 +86,7 @@ def lateness(data: Path) -> Iterator[Row]:
 def serving(data: Path) -> Iterator[Row]:
     photos = photos_of(data, PHOTOS)
     with TemporaryDirectory() as folder:
-        options = "--no-overlay", "--overwrite", "--output", folder
-        two, every = (run_command("predict", *some, *options)[0] for some in (photos[:2], photos))
+        alone, _ = predict_each(photos, "--no-overlay", "--output", folder)
         lines = Path(folder, "predictions.jsonl").read_text().splitlines()
     wanted = {line["file_name"]: line for line in map(json.loads, lines)}
     with command("serve", "--port", "0") as run, ThreadPoolExecutor(CLIENTS) as pool:
@@ -99,7 +98,7 @@ def serving(data: Path) -> Iterator[Row]:
             same.append(reply.json() == wanted[path.name])
 
         together = seconds(lambda: list(pool.map(ask, photos))) / PHOTOS
-        share = (every - two) / (PHOTOS - 2) / together
+        share = alone / together
         yield row(f"`serve` with {CLIENTS} clients, against `predict`", 100 * share, "%", "90")
         yield row("Replies that equal its lines", 100 * sum(same) / PHOTOS, "%", "100")
         yield row("`serve` with one client", seconds(lambda: list(map(ask, photos[:8]))) / 8, "s")

@@ -3,7 +3,7 @@
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +38,16 @@ def run_command(*arguments: object) -> tuple[float, float]:
         [sys.executable, "-c", script, *map(str, arguments)], text=True
     )
     return time.perf_counter() - start, gigabytes(output, "VmHWM")
+
+
+def predict_each(photos: Sequence[Path], *options: object) -> tuple[float, float]:
+    """
+    The seconds that `predict` takes for each photo, and its peak memory in GB. A run on two photos
+    stands for the start-up, since a lone one loads the networks in another way.
+    """
+    start_up, _ = run_command("predict", *photos[:2], "--overwrite", *options)
+    elapsed, peak = run_command("predict", *photos, "--overwrite", *options)
+    return (elapsed - start_up) / (len(photos) - 2), peak
 
 
 def gigabytes(status: str, key: str) -> float:

@@ -54,7 +54,7 @@ def _photos(paths: list[Path], records: list[HOIRecord], scratch: Path) -> Itera
 
 
 def _write_clip(path: Path, photos: list[Path], frames: int, is_fixed: bool = False) -> Path:
-    """A pan over one photo after another, or a noisy fixed view across which a person moves."""
+    """A pan over one photo after another, or a noisy fixed view across which an inset moves."""
     noise = np.random.default_rng(0)
     with VideoWriter(path) as clip:
         for number in range(frames):

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks.measuring import Row, photos_of, row, run_command
+from benchmarks.measuring import Row, photos_of, predict_each, row
 from benchmarks.recipes import CONFIGS
 from hoi_d2.environment import variable
 
@@ -28,9 +28,8 @@ def step_seconds(data: Path, folder: str, exact: bool) -> float:
 
 
 def photo_seconds(data: Path, folder: str, exact: bool) -> float:
-    options = "--model", folder, "--overwrite", "--output", f"{folder}/out", *["--exact"] * exact
-    two, every = (run_command("predict", *photos_of(data, n), *options)[0] for n in (2, PHOTOS))
-    return (every - two) / (PHOTOS - 2)
+    options = "--model", folder, "--output", f"{folder}/out", *["--exact"] * exact
+    return predict_each(photos_of(data, PHOTOS), *options)[0]
 
 
 def run(data: Path) -> Iterator[Row]:

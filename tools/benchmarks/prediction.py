@@ -1,6 +1,5 @@
 """Prediction against stock DETR-R50, through the command and through Python."""
 
-import shutil
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -11,7 +10,7 @@ import torch
 import transformers
 from PIL import Image
 
-from benchmarks.measuring import Row, photos_of, row, run_command, seconds
+from benchmarks.measuring import Row, photos_of, predict_each, row, run_command, seconds
 from hoi_d2.data.images import read_photo
 from hoi_d2.inference.predictor import HOIPredictor
 from hoi_d2.modeling.pretrained.hub import fetch_folder
@@ -52,19 +51,11 @@ def run(data: Path) -> Iterator[Row]:
     baseline = baseline_seconds(sample, predictor.model.device)
 
     with TemporaryDirectory() as scratch:
-        command = partial(run_command, "predict", "--overwrite", "--output", Path(scratch, "out"))
-        (folder := Path(scratch, "photos")).mkdir()
-        for path in photos:
-            shutil.copy(path, folder)
+        command = partial(run_command, "predict", "--overwrite", "--output", scratch)
         single = sorted(command(photos[0])[0] for _ in range(3))[1]
         single_fast = sorted(command(photos[0], "--fast")[0] for _ in range(3))[1]
-
-        def each_photo(*options: str) -> tuple[float, float]:
-            """Two photos are the start-up, since a lone one loads the networks in another way."""
-            start_up, (elapsed, peak) = command(*photos[:2], *options)[0], command(folder, *options)
-            return (elapsed - start_up) / (PHOTOS - 2), peak
-
-        (per_photo, peak), (fast, _) = each_photo(), each_photo("--fast")
+        per_photo, peak = predict_each(photos, "--output", scratch)
+        fast, _ = predict_each(photos, "--output", scratch, "--fast")
     # The baseline's time wanders with the cost of fresh memory, so its better turn counts.
     baseline = min(baseline, baseline_seconds(sample, predictor.model.device))
     yield row("Baseline: stock DETR-R50 alone", 1000 * baseline, "ms/photo")
