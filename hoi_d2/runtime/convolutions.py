@@ -3,7 +3,7 @@ Quicker 3x3 convolutions for a backbone that is not frozen, such as the paper's 
 method needs a quarter of the products or fewer, and differs only by float32's rounding.
 """
 
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -14,10 +14,17 @@ from torch.nn import functional as F
 LEAST_CHANNELS, LEAST_CELLS = 128, 400
 BAND = 24  # Taking this many rows at a time saves fresh memory, which costs as much as the sums.
 
-# The method's three matrices for 4x4 outputs, from the points 0, 1, -1, 2, -2 and infinity.
-_POWERS = torch.cat([torch.vander(torch.tensor([0.0, 1, -1, 2, -2]), 6, True), torch.eye(6)[5:]])
-_OUTPUT, _KERNEL = (torch.cat([_POWERS[:5, :n], torch.eye(n)[-1:]]) for n in (4, 3))
-_INPUT = _POWERS.inverse().T
+
+@cache
+def _transform(side: int) -> Tensor:
+    """
+    The (36, side * side) matrix for a kernel (3), a tile of outputs (4) or one of inputs (6), from
+    the points 0, 1, -1, 2, -2 and infinity.
+    """
+    points = torch.tensor([0.0, 1, -1, 2, -2])
+    matrix = torch.cat([torch.vander(points, side, True), torch.eye(side)[-1:]])
+    matrix = matrix.inverse().T.contiguous() if side == 6 else matrix
+    return torch.kron(matrix, matrix)
 
 
 def _convolved(images: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -27,10 +34,9 @@ def _convolved(images: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return outputs[0] if len(outputs) == 1 else torch.cat(outputs)
 
 
-def _transformed(image: Tensor, matrix: Tensor) -> Tensor:
+def _transformed(image: Tensor, side: int) -> Tensor:
     """From (C, H, W) to (36, C, tiles), for tiles that start at every fourth cell."""
-    side = matrix.shape[1]
-    kernels = torch.kron(matrix.contiguous(), matrix.contiguous()).view(36, 1, side, side)
+    kernels = _transform(side).view(36, 1, side, side)
     return F.conv2d(image[:, None], kernels, stride=4).flatten(2).transpose(0, 1)
 
 
@@ -42,9 +48,9 @@ def _weight_gradient(images: Tensor, gradients: Tensor) -> Tensor:
         image = F.pad(image, (1, right + 1, 1, below + 1))
         for top in range(0, gradient.shape[1], BAND):
             band = gradient[:, top : top + BAND]
-            outputs = _transformed(F.pad(band, (0, right, 0, -band.shape[1] % 4)), _OUTPUT)
-            total.baddbmm_(outputs, _transformed(image[:, top : top + BAND + 2], _INPUT).mT)
-    return (total.flatten(1).T @ torch.kron(_KERNEL, _KERNEL)).view(*total.shape[1:], 3, 3)
+            outputs = _transformed(F.pad(band, (0, right, 0, -band.shape[1] % 4)), 4)
+            total.baddbmm_(outputs, _transformed(image[:, top : top + BAND + 2], 6).mT)
+    return (total.flatten(1).T @ _transform(3)).view(*total.shape[1:], 3, 3)
 
 
 class _Winograd(torch.autograd.Function):
